@@ -14,7 +14,7 @@ use mcpgate_policy::{
     pins::{Lock, Pinned},
 };
 use serde_json::json;
-use similar::TextDiff;
+use similar::{Algorithm, udiff::unified_diff};
 use tokio::time::Instant;
 
 use super::{
@@ -183,10 +183,7 @@ fn print_differences(setup: &Setup, old: &Lock, new: &Lock) -> usize {
                 let [before, after] = [before, after].map(|forms| {
                     forms.iter().map(|form| form.replace("\\n", "\\n\n") + "\n").collect::<String>()
                 });
-                let diff = TextDiff::from_lines(&before, &after)
-                    .unified_diff()
-                    .context_radius(2)
-                    .to_string();
+                let diff = unified_diff(Algorithm::default(), &before, &after, 2, None);
                 diff.lines()
                     .filter(|line| !line.starts_with("@@"))
                     .for_each(|line| setup.output.line(&format!("  {line}")));

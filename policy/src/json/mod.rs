@@ -7,12 +7,13 @@ mod edits;
 pub(crate) mod escape;
 mod scan;
 
-use std::{borrow::Cow, ops::Range};
+use std::{borrow::Cow, ops::Range, sync::Arc};
 
 use bytes::Bytes;
 pub use edits::Edits;
 use scan::Token;
 use serde_json::{Number, Value};
+use yoke::Yoke;
 
 use crate::text::same_but_for_case;
 
@@ -36,18 +37,23 @@ pub enum Error {
 /// JSON text that every parser reads the same way, with the place of each value in it.
 #[derive(Debug, Clone)]
 pub struct Document {
-    text: Bytes,
+    /// The buffer, and a view of it that needs no further check for UTF-8.
+    text: Yoke<&'static str, Arc<Bytes>>,
     tokens: Vec<Token>,
 }
 
 impl Document {
     pub fn parse(text: Bytes, max_depth: usize) -> Result<Self, Error> {
-        let tokens = scan::tokens(&text, max_depth.min(MAX_DEPTH))?;
+        let text = Yoke::try_attach_to_cart(Arc::new(text), |text: &Bytes| {
+            simdutf8::basic::from_utf8(text)
+        });
+        let text: Yoke<&str, _> = text.map_err(|_| Error::Utf8)?;
+        let tokens = scan::tokens(text.get(), max_depth.min(MAX_DEPTH))?;
         Ok(Self { text, tokens })
     }
 
     pub fn text(&self) -> &Bytes {
-        &self.text
+        self.text.backing_cart()
     }
 
     /// The memory that it takes beside its text.
@@ -93,17 +99,17 @@ impl<'a> Json<'a> {
 
     /// The value as it was written.
     pub fn raw(self) -> &'a [u8] {
-        self.document.text.get(self.span()).unwrap_or_default()
+        self.source().as_bytes().get(self.span()).unwrap_or_default()
     }
 
     /// [`Json::raw`], sharing the document's buffer.
     pub fn to_bytes(self) -> Bytes {
-        self.document.text.slice_ref(self.raw())
+        self.document.text().slice_ref(self.raw())
     }
 
     #[inline]
     pub fn kind(self) -> Kind {
-        match self.document.text.get(self.span().start) {
+        match self.source().as_bytes().get(self.span().start) {
             Some(b'{') => Kind::Object,
             Some(b'[') => Kind::Array,
             Some(b'"') => Kind::String,
@@ -114,13 +120,14 @@ impl<'a> Json<'a> {
     }
 
     /// Half a surrogate pair reads as U+FFFD.
+    #[inline]
     pub fn as_str(self) -> Option<Cow<'a, str>> {
-        (self.kind() == Kind::String).then(|| self.token().string(&self.document.text))
+        (self.kind() == Kind::String).then(|| self.token().string(self.source()))
     }
 
     #[inline]
     pub fn is_str(self, expected: &str) -> bool {
-        match self.token().verbatim(&self.document.text) {
+        match self.token().verbatim(self.source()) {
             Some(text) => text == expected.as_bytes() && self.kind() == Kind::String,
             None => self.as_str().is_some_and(|text| text == expected),
         }
@@ -128,7 +135,7 @@ impl<'a> Json<'a> {
 
     /// [`Json::as_str`], for a key or string that is only to be compared.
     pub(crate) fn text(self) -> Cow<'a, [u8]> {
-        let verbatim = self.token().verbatim(&self.document.text).map(Cow::from);
+        let verbatim = self.token().verbatim(self.source()).map(Cow::from);
         verbatim
             .unwrap_or_else(|| self.as_str().unwrap_or_default().into_owned().into_bytes().into())
     }
@@ -139,7 +146,7 @@ impl<'a> Json<'a> {
 
     /// A number beyond the range of `f64` reads as the nearest one in it.
     pub fn as_number(self) -> Option<Number> {
-        let text = str::from_utf8((self.kind() == Kind::Number).then(|| self.raw())?).ok()?;
+        let text = self.source().get(self.span()).filter(|_| self.kind() == Kind::Number)?;
         let float = || Number::from_f64(text.parse::<f64>().ok()?.clamp(f64::MIN, f64::MAX));
         let signed = text.parse::<i64>().ok().map(Number::from);
         signed.or_else(|| text.parse::<u64>().ok().map(Number::from)).or_else(float)
@@ -147,7 +154,7 @@ impl<'a> Json<'a> {
 
     /// The number of characters in a string.
     pub fn char_count(self) -> Option<usize> {
-        match self.token().verbatim(&self.document.text) {
+        match self.token().verbatim(self.source()) {
             Some(text) if text.is_ascii() && self.kind() == Kind::String => Some(text.len()),
             _ => Some(self.as_str()?.chars().count()),
         }
@@ -176,30 +183,28 @@ impl<'a> Json<'a> {
     pub fn fields<const N: usize>(self, names: [&str; N]) -> Result<[Option<Json<'a>>; N], Error> {
         let mut values = [None; N];
         for (key, value) in self.pairs() {
-            let verbatim = key.token().verbatim(&self.document.text);
-            // An ASCII key must have a name's length, which rules out most.
-            if verbatim.is_some_and(|text| {
-                names.iter().all(|name| name.len() != text.len()) && text.is_ascii()
-            }) {
-                continue;
-            }
-            let ascii = verbatim.filter(|text| text.is_ascii());
-            let resembles = |name: &str| match ascii {
-                Some(text) => text.eq_ignore_ascii_case(name.as_bytes()),
-                None => key.as_str().is_some_and(|text| same_but_for_case(&text, name)),
-            };
-            match names.iter().zip(&mut values).find(|(name, _)| resembles(name)) {
-                Some((name, slot)) if key.is_str(name) => *slot = Some(value),
-                Some((name, _)) => {
-                    return Err(Error::CaseVariant {
-                        found: key.as_str().unwrap_or_default().into(),
-                        expected: (*name).into(),
-                    });
+            // Its first byte rules out most keys, unless that is part of an escape or of a wider letter.
+            let initial = key.raw().get(1).filter(|byte| byte.is_ascii() && **byte != b'\\');
+            for (name, slot) in names.iter().zip(&mut values) {
+                if initial.zip(name.as_bytes().first()).is_some_and(|(a, b)| a | 0x20 != b | 0x20) {
+                    continue;
                 }
-                None => {}
+                if key.is_field(name)? {
+                    *slot = Some(value);
+                    break;
+                }
             }
         }
         Ok(values)
+    }
+
+    fn is_field(self, name: &str) -> Result<bool, Error> {
+        let key = self.token().string(self.source());
+        let is_it = key == name;
+        if !is_it && same_but_for_case(&key, name) {
+            return Err(Error::CaseVariant { found: key.into(), expected: name.into() });
+        }
+        Ok(is_it)
     }
 
     /// [`Json::fields`], for one.
@@ -224,11 +229,19 @@ impl<'a> Json<'a> {
         std::iter::from_fn(move || children.next().zip(children.next()))
     }
 
+    #[inline]
     fn children(self, of: Kind) -> Children<'a> {
         let end = if self.kind() == of { self.token().next() } else { 0 };
         Children { next: self.document.at(self.index + 1), end }
     }
 
+    /// The text of the whole document.
+    #[inline]
+    fn source(self) -> &'a str {
+        self.document.text.get()
+    }
+
+    #[inline]
     fn token(self) -> Token {
         self.document.tokens.get(self.index).copied().unwrap_or_default()
     }
@@ -243,6 +256,7 @@ pub struct Children<'a> {
 impl<'a> Iterator for Children<'a> {
     type Item = Json<'a>;
 
+    #[inline]
     fn next(&mut self) -> Option<Json<'a>> {
         let child = self.next;
         if child.index >= self.end {
@@ -259,9 +273,10 @@ pub struct Members<'a>(Children<'a>);
 impl<'a> Iterator for Members<'a> {
     type Item = (Cow<'a, str>, Json<'a>);
 
+    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         let key = self.0.next()?;
-        Some((key.token().string(&key.document.text), self.0.next()?))
+        Some((key.token().string(key.source()), self.0.next()?))
     }
 }
 

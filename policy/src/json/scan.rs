@@ -7,8 +7,11 @@ use std::{borrow::Cow, ops::Range};
 
 use foldhash::HashSet;
 
-use super::{Error, escape};
-use crate::stops::Stops;
+use super::{
+    Error,
+    escape::{self, StringEnd},
+};
+use crate::stops::{Special, Stops};
 
 /// Up to this many keys, comparing every pair is cheaper than hashing.
 const PAIRWISE_KEYS: usize = 12;
@@ -31,23 +34,20 @@ impl Token {
         (self.next & !HAS_ESCAPES) as usize
     }
 
-    pub fn string(self, text: &[u8]) -> Cow<'_, str> {
-        let content = self.content(text);
-        if self.has_escapes() {
-            return escape::unescape(content).into();
-        }
-        simdutf8::basic::from_utf8(content).unwrap_or_default().into()
+    #[inline]
+    pub fn string(self, text: &str) -> Cow<'_, str> {
+        let content = text.get(self.inside()).unwrap_or_default();
+        if self.has_escapes() { escape::unescape(content).into() } else { content.into() }
     }
 
     /// The bytes of a string that has no escapes.
     #[inline]
-    pub fn verbatim(self, text: &[u8]) -> Option<&[u8]> {
-        (!self.has_escapes()).then(|| self.content(text))
+    pub fn verbatim(self, text: &str) -> Option<&[u8]> {
+        text.as_bytes().get(self.inside()).filter(|_| !self.has_escapes())
     }
 
-    fn content(self, text: &[u8]) -> &[u8] {
-        let Range { start, end } = self.span();
-        text.get(start + 1..end.saturating_sub(1)).unwrap_or_default()
+    fn inside(self) -> Range<usize> {
+        self.start as usize + 1..(self.end as usize).saturating_sub(1)
     }
 
     fn has_escapes(self) -> bool {
@@ -55,27 +55,27 @@ impl Token {
     }
 }
 
-pub(super) fn tokens(text: &[u8], max_depth: usize) -> Result<Vec<Token>, Error> {
+pub(super) fn tokens(text: &str, max_depth: usize) -> Result<Vec<Token>, Error> {
     if text.len() >= HAS_ESCAPES as usize {
         return Err(Error::Syntax(HAS_ESCAPES as usize));
     }
-    simdutf8::basic::from_utf8(text).map_err(|_| Error::Utf8)?;
+    let bytes = text.as_bytes();
     let tokens = Vec::with_capacity((text.len() / 6).min(2048));
-    let mut scanner =
-        Scanner { text, at: 0, stops: Stops::new(text, b'"'), tokens, max_depth, error: None };
-    match scanner.value(0).map(|()| scanner.next_significant()) {
-        Ok(None) => Ok(scanner.tokens),
-        _ => Err(scanner.error.unwrap_or(Error::Syntax(scanner.at))),
+    let stops = Stops::new(bytes, Special(b'"'));
+    let mut scanner = Scanner { text, stops, tokens, max_depth, error: None };
+    match scanner.value(bytes, 0, 0).map(|end| significant(bytes, end).0) {
+        Ok(end) if end == text.len() => Ok(scanner.tokens),
+        Ok(at) | Err(at) => Err(scanner.error.unwrap_or(Error::Syntax(at))),
     }
 }
 
-/// The scanner holds the details, so that its results fit in a register.
-struct Malformed;
+/// Where a piece of the text ends, or where it goes wrong. Places are passed by value, and so stay
+/// in registers.
+type Step = Result<usize, usize>;
 
 struct Scanner<'a> {
-    text: &'a [u8],
-    at: usize,
-    stops: Stops<'a>,
+    text: &'a str,
+    stops: Stops<'a, Special>,
     tokens: Vec<Token>,
     max_depth: usize,
     /// What is wrong, unless it is the syntax.
@@ -84,182 +84,157 @@ struct Scanner<'a> {
 
 impl Scanner<'_> {
     #[inline(always)]
-    fn value(&mut self, depth: usize) -> Result<(), Malformed> {
-        let first = self.next_significant();
-        let start = self.at;
-        match first {
-            Some(b'"') => return self.string().map(drop),
-            Some(b'{') => return self.container(b'}', depth + 1),
-            Some(b'[') => return self.container(b']', depth + 1),
-            Some(b't') => self.expect(b"true")?,
-            Some(b'f') => self.expect(b"false")?,
-            Some(b'n') => self.expect(b"null")?,
-            _ => self.number()?,
-        }
-        self.push(start, 0);
-        Ok(())
+    fn value(&mut self, text: &[u8], at: usize, depth: usize) -> Step {
+        let (start, first) = significant(text, at);
+        let end = match first {
+            b'"' => return self.string(text, start).map(|token| token.span().end),
+            b'{' => return self.container::<b'}'>(text, start, depth + 1),
+            b'[' => return self.container::<b']'>(text, start, depth + 1),
+            b't' => word(text, start, b"true"),
+            b'f' => word(text, start, b"false"),
+            b'n' => word(text, start, b"null"),
+            _ => number(text, start),
+        }?;
+        self.push(start, end, 0);
+        Ok(end)
     }
 
-    fn container(&mut self, closer: u8, depth: usize) -> Result<(), Malformed> {
+    fn container<const CLOSER: u8>(&mut self, text: &[u8], start: usize, depth: usize) -> Step {
         if depth > self.max_depth {
-            return Err(self.fail(Error::TooDeep(self.max_depth)));
+            self.error = Some(Error::TooDeep(self.max_depth));
+            return Err(start);
         }
-        let (index, start) = (self.tokens.len(), self.at as u32);
-        self.add(Token::default());
-        self.at += 1;
+        let index = self.tokens.len();
+        self.push(start, start, 0);
         // Keys whose marks all differ cannot be the same, which spares most objects the comparison.
-        let (mut count, mut marks, mut may_repeat) = (0, 0, false);
-        while self.next_significant() != Some(closer) {
-            if count > 0 {
-                self.expect(b",")?;
-            }
-            if closer == b'}' {
-                let mark = self.key()?;
-                may_repeat |= marks & mark != 0;
+        let (mut marks, mut repeated) = (0, 0);
+        let (mut at, mut next) = significant(text, start + 1);
+        while next != CLOSER {
+            if CLOSER == b'}' {
+                let mark;
+                (at, mark) = self.key(text, at)?;
+                repeated |= marks & mark;
                 marks |= mark;
             }
-            self.value(depth)?;
-            count += 1;
-        }
-        self.at += 1;
-        let whole = Token { start, end: self.at as u32, next: self.tokens.len() as u32 };
-        if let Some(token) = self.tokens.get_mut(index) {
-            *token = whole;
-        }
-        if may_repeat { self.check_keys(index + 1, count) } else { Ok(()) }
-    }
-
-    /// Gives the key's mark: one bit of 64, or all of them if it has escapes.
-    #[inline(always)]
-    fn key(&mut self) -> Result<u64, Malformed> {
-        if self.next_significant() != Some(b'"') {
-            return Err(Malformed);
-        }
-        let mark = match self.string()?.verbatim(self.text) {
-            Some(key @ [first, .., last]) => {
-                1 << ((key.len() * 11 + usize::from(*first) * 5 + usize::from(*last)) % 64)
+            (at, next) = significant(text, self.value(text, at, depth)?);
+            match next {
+                b',' => at += 1,
+                _ if next != CLOSER => return Err(at),
+                _ => {}
             }
-            Some(_) => 1,
-            None => u64::MAX,
-        };
-        self.next_significant();
-        self.expect(b":").map(|()| mark)
+        }
+        let next = self.tokens.len() as u32;
+        if let Some(token) = self.tokens.get_mut(index) {
+            (token.end, token.next) = (at as u32 + 1, next);
+        }
+        if repeated != 0 && self.has_duplicate_key(index + 1) { Err(at) } else { Ok(at + 1) }
     }
 
+    /// Gives the place after its colon, and its mark: one bit of 64, or all of them if it has escapes.
+    #[inline(always)]
+    fn key(&mut self, text: &[u8], at: usize) -> Result<(usize, u64), usize> {
+        let (start, b'"') = significant(text, at) else { return Err(significant(text, at).0) };
+        let key = self.string(text, start)?;
+        let end = key.span().end;
+        let byte = |at: usize| usize::from(text.get(at).copied().unwrap_or(0));
+        let hash = (end - start) * 11 + byte(start + 1) * 5 + byte(end - 2);
+        let mark = if key.has_escapes() { u64::MAX } else { 1 << (hash % 64) };
+        match significant(text, end) {
+            (colon, b':') => Ok((colon + 1, mark)),
+            (at, _) => Err(at),
+        }
+    }
+
+    /// Among the keys from `first` on, which are those of the object that has just ended.
     #[inline(never)]
-    fn check_keys(&mut self, first: usize, count: usize) -> Result<(), Malformed> {
+    fn has_duplicate_key(&mut self, first: usize) -> bool {
         let next_key = |key: &usize| Some(self.tokens.get(key + 1)?.next());
         let mut keys = std::iter::successors(Some(first), next_key)
             .map_while(|index| self.tokens.get(index).copied());
-        let repeated = if count <= PAIRWISE_KEYS && !keys.clone().any(Token::has_escapes) {
-            let mut seen: [&[u8]; PAIRWISE_KEYS] = Default::default();
-            let mut filled = 0;
-            keys.find(|key| {
-                let content = key.content(self.text);
-                let repeated = seen.iter().take(filled).any(|earlier| *earlier == content);
-                if let Some(slot) = seen.get_mut(filled) {
-                    *slot = content;
+        let mut few: [&[u8]; PAIRWISE_KEYS] = Default::default();
+        let are_distinct = keys.clone().enumerate().all(|(count, key)| {
+            match (few.split_at_mut_checked(count), key.verbatim(self.text)) {
+                (Some((earlier, [slot, ..])), Some(key)) => {
+                    *slot = key;
+                    !earlier.contains(&key)
                 }
-                filled += 1;
-                repeated
-            })
-        } else {
-            let mut seen = HashSet::default();
-            keys.find(|key| !seen.insert(key.string(self.text)))
-        };
-        repeated
-            .map_or(Ok(()), |key| Err(self.fail(Error::DuplicateKey(key.string(self.text).into()))))
-    }
-
-    /// Gives its token.
-    #[inline(always)]
-    fn string(&mut self) -> Result<Token, Malformed> {
-        let (start, mut flags) = (self.at, 0);
-        let mut at = self.stops.next_from(start + 1);
-        while self.text.get(at) != Some(&b'"') {
-            self.at = at;
-            at = self.stops.next_from(at + escape::length(self.rest()).ok_or(Malformed)?);
-            flags = HAS_ESCAPES;
-        }
-        self.at = at + 1;
-        Ok(self.push(start, flags))
-    }
-
-    fn number(&mut self) -> Result<(), Malformed> {
-        self.eat(b"-");
-        if !self.eat(b"0") {
-            self.digits()?;
-        }
-        if self.eat(b".") {
-            self.digits()?;
-        }
-        if self.eat(b"e") || self.eat(b"E") {
-            let _signed = self.eat(b"+") || self.eat(b"-");
-            self.digits()?;
-        }
-        Ok(())
-    }
-
-    fn digits(&mut self) -> Result<(), Malformed> {
-        let count = self.rest().iter().take_while(|byte| byte.is_ascii_digit()).count();
-        self.at += count;
-        if count == 0 { Err(Malformed) } else { Ok(()) }
-    }
-
-    #[inline(always)]
-    fn next_significant(&mut self) -> Option<u8> {
-        loop {
-            match self.text.get(self.at)? {
-                byte @ b'!'.. => return Some(*byte),
-                b' ' | b'\n' | b'\r' | b'\t' => self.at += 1,
-                byte => return Some(*byte),
+                _ => false,
             }
+        });
+        if !are_distinct {
+            let mut seen = HashSet::default();
+            let twice = keys.find(|key| !seen.insert(key.string(self.text)));
+            self.error = twice.map(|key| Error::DuplicateKey(key.string(self.text).into()));
         }
-    }
-
-    fn expect<const N: usize>(&mut self, word: &[u8; N]) -> Result<(), Malformed> {
-        if self.eat(word) { Ok(()) } else { Err(Malformed) }
-    }
-
-    fn eat<const N: usize>(&mut self, word: &[u8; N]) -> bool {
-        let found = self.rest().first_chunk() == Some(word);
-        if found {
-            self.at += N;
-        }
-        found
+        self.error.is_some()
     }
 
     #[inline(always)]
-    fn push(&mut self, start: usize, flags: u32) -> Token {
+    fn string(&mut self, text: &[u8], start: usize) -> Result<Token, usize> {
+        let stop = self.stops.next_from(start + 1);
+        if text.get(stop) == Some(&b'"') {
+            return Ok(self.push(start, stop + 1, 0));
+        }
+        Ok(self.push(start, rest_of_string(text, stop)?, HAS_ESCAPES))
+    }
+
+    #[inline(always)]
+    fn push(&mut self, start: usize, end: usize, flags: u32) -> Token {
         let next = (self.tokens.len() as u32 + 1) | flags;
-        let token = Token { start: start as u32, end: self.at as u32, next };
-        self.add(token);
-        token
-    }
-
-    #[inline(always)]
-    fn add(&mut self, token: Token) {
-        if self.tokens.len() == self.tokens.capacity() {
-            self.grow();
+        let token = Token { start: start as u32, end: end as u32, next };
+        if self.tokens.len() < self.tokens.capacity() {
+            self.tokens.push(token);
+        } else {
+            self.grow_for(token);
         }
-        self.tokens.push(token);
+        token
     }
 
     /// By as much as the rest is likely to need. Doubling would hold a large index twice.
     #[cold]
-    fn grow(&mut self) {
-        let (count, left) = (self.tokens.len(), self.rest().len());
-        self.tokens.reserve_exact(
-            count / 2 + 16 + (left as u64 * count as u64 / self.at.max(1) as u64) as usize,
-        );
+    fn grow_for(&mut self, token: Token) {
+        let (count, read) = (self.tokens.len() as u64, u64::from(token.end.max(1)));
+        let left = (self.text.len() as u64).saturating_sub(read);
+        self.tokens.reserve_exact((count / 2 + 16 + left * count / read) as usize);
+        self.tokens.push(token);
     }
+}
 
-    fn rest(&self) -> &[u8] {
-        self.text.get(self.at..).unwrap_or_default()
+/// The first byte from `at` on that is not whitespace, and its place. At the end it is zero.
+#[inline(always)]
+fn significant(text: &[u8], mut at: usize) -> (usize, u8) {
+    loop {
+        match text.get(at).copied().unwrap_or(0) {
+            byte @ b'!'.. => return (at, byte),
+            b' ' | b'\n' | b'\r' | b'\t' => at += 1,
+            byte => return (at, byte),
+        }
     }
+}
 
-    fn fail(&mut self, error: Error) -> Malformed {
-        self.error = Some(error);
-        Malformed
-    }
+/// From its first escape on.
+#[inline(never)]
+fn rest_of_string(text: &[u8], escape: usize) -> Step {
+    word(text, Stops::new(text, StringEnd::default()).next_from(escape), b"\"")
+}
+
+#[inline(always)]
+fn word<const N: usize>(text: &[u8], at: usize, word: &[u8; N]) -> Step {
+    if text.get(at..).and_then(<[u8]>::first_chunk) == Some(word) { Ok(at + N) } else { Err(at) }
+}
+
+fn number(text: &[u8], start: usize) -> Step {
+    let past =
+        |at: usize, any: &[u8]| text.get(at).filter(|byte| any.contains(byte)).map(|_| at + 1);
+    let digits = |at: usize| {
+        let rest = text.get(at..).unwrap_or_default();
+        match rest.iter().take_while(|byte| byte.is_ascii_digit()).count() {
+            0 => Err(at),
+            count => Ok(at + count),
+        }
+    };
+    let at = past(start, b"-").unwrap_or(start);
+    let at = past(at, b"0").map_or_else(|| digits(at), Ok)?;
+    let at = past(at, b".").map_or(Ok(at), digits)?;
+    past(at, b"eE").map_or(Ok(at), |at| digits(past(at, b"+-").unwrap_or(at)))
 }

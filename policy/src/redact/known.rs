@@ -12,15 +12,43 @@ use aho_corasick::{
 const MAX_SAMPLE: usize = size_of::<u64>();
 const MAX_STRIDE: usize = 24;
 /// Bits in the filter for each sample that it holds, within these bounds.
-const SPARSENESS: usize = 1024;
+const SPARSENESS: usize = 256;
 const FILTER_BITS: (usize, usize) = (1 << 12, 1 << 24);
+/// A sample sets one bit for each. The second is looked up only where the first is set.
+const HASHES: [u64; 2] = [0x9e37_79b9_7f4a_7c15, 0xd6e8_feb8_6659_fd93];
+
+/// A set of bytes, in which those outside ASCII count as one.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Alphabet {
+    ascii: u128,
+    has_others: bool,
+}
+
+impl Alphabet {
+    fn of(byte: u8) -> Self {
+        Self { ascii: 1u128.checked_shl(byte.into()).unwrap_or(0), has_others: !byte.is_ascii() }
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        Self { ascii: self.ascii | other.ascii, has_others: self.has_others | other.has_others }
+    }
+
+    pub fn has(self, byte: u8) -> bool {
+        self.ascii.checked_shr(byte.into()).map_or(self.has_others, |bits| bits & 1 != 0)
+    }
+
+    pub fn is_ascii(self) -> bool {
+        !self.has_others
+    }
+}
 
 #[derive(Debug)]
 pub struct Known {
     spellings: AhoCorasick,
     /// For each spelling: how many bytes at each end are context, and stay.
     margins: Vec<usize>,
-    alphabet: [bool; 256],
+    /// The bytes that the spellings have.
+    pub alphabet: Alphabet,
     sample_mask: u64,
     stride: usize,
     filter: Vec<u64>,
@@ -42,7 +70,12 @@ impl Known {
                 .kind(Some(AhoCorasickKind::ContiguousNFA))
                 .build(&texts)?,
             margins,
-            alphabet: [false; 256],
+            alphabet: texts
+                .iter()
+                .flatten()
+                .copied()
+                .map(Alphabet::of)
+                .fold(Alphabet::default(), Alphabet::or),
             sample_mask: u64::MAX >> (8 * (MAX_SAMPLE - sample)),
             stride,
             filter: vec![0; bits.next_power_of_two() / 64],
@@ -51,21 +84,35 @@ impl Known {
         Ok(Some(known))
     }
 
-    /// Whether any spelling has this byte.
-    pub fn uses(&self, byte: u8) -> bool {
-        self.alphabet.get(usize::from(byte)).is_none_or(|is_used| *is_used)
-    }
-
     /// The longest spelling at each place where one starts.
     pub fn find(&self, text: &[u8], spans: &mut Vec<Range<usize>>) {
-        let mut at = 0;
-        while at < text.len() {
-            let (word, bit) = self.slot(text, at);
-            if self.filter.get(word).is_none_or(|word| word & bit != 0) {
-                self.search(text, (at + 1).saturating_sub(self.stride)..at + 1, spans);
+        let mut from = 0;
+        while let Some(at) = self.next_candidate(text, from) {
+            self.search(text, (at + 1).saturating_sub(self.stride)..at + 1, spans);
+            from = at + self.stride;
+        }
+    }
+
+    /// The first place, in strides from `at`, whose sample could be part of a spelling.
+    #[inline(never)]
+    fn next_candidate(&self, text: &[u8], mut at: usize) -> Option<usize> {
+        let is_known = |sample: u64| {
+            HASHES.iter().all(|hash| {
+                let (word, bit) = self.slot(sample, *hash);
+                self.filter.get(word).is_none_or(|word| word & bit != 0)
+            })
+        };
+        let whole = text.len().saturating_sub(MAX_SAMPLE - 1);
+        while at < whole {
+            if is_known(u64::from_le_bytes(*text.get(at..)?.first_chunk()?)) {
+                return Some(at);
             }
             at += self.stride;
         }
+        while at < text.len() && !is_known(sample_at(text, at)) {
+            at += self.stride;
+        }
+        Some(at).filter(|at| *at < text.len())
     }
 
     #[cold]
@@ -80,26 +127,22 @@ impl Known {
 
     fn learn(&mut self, spelling: &[u8]) {
         for at in 0..self.stride {
-            let (word, bit) = self.slot(spelling, at);
-            self.filter.get_mut(word).into_iter().for_each(|word| *word |= bit);
-        }
-        for byte in spelling {
-            self.alphabet
-                .get_mut(usize::from(*byte))
-                .into_iter()
-                .for_each(|is_used| *is_used = true);
+            for hash in HASHES {
+                let (word, bit) = self.slot(sample_at(spelling, at), hash);
+                self.filter.get_mut(word).into_iter().for_each(|word| *word |= bit);
+            }
         }
     }
 
-    /// Where in the filter the sample at `at` belongs.
+    /// Where in the filter a sample belongs.
     #[inline(always)]
-    fn slot(&self, text: &[u8], at: usize) -> (usize, u64) {
-        let rest = text.get(at..).unwrap_or_default();
-        let sample = match rest.first_chunk() {
-            Some(bytes) => u64::from_le_bytes(*bytes),
-            None => rest.iter().rfold(0, |sample, byte| sample << 8 | u64::from(*byte)),
-        };
-        let hash = (sample & self.sample_mask).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        ((hash >> 40) as usize & (self.filter.len() - 1), 1 << (hash >> 58))
+    fn slot(&self, sample: u64, hash: u64) -> (usize, u64) {
+        let hash = (sample & self.sample_mask).wrapping_mul(hash);
+        ((hash >> 40) as usize & self.filter.len().saturating_sub(1), 1 << (hash >> 58))
     }
+}
+
+fn sample_at(text: &[u8], at: usize) -> u64 {
+    let bytes = text.iter().skip(at).take(MAX_SAMPLE);
+    bytes.rfold(0, |sample, byte| sample << 8 | u64::from(*byte))
 }

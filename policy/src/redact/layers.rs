@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
-use crate::{json::escape, stops::Stops};
+use crate::{
+    json::escape,
+    stops::{Special, Stops},
+};
 
 /// Wrapped base64 has lines of 64 or 76 characters; some encoders use 60.
 const WRAPPED_LINE: usize = 60;
@@ -70,40 +73,14 @@ pub fn align(
     here
 }
 
-/// Whether decoding `text`, however often, could join two lines or give a byte that `is_sought`.
-/// If not, it has nothing that the text does not show as it is.
-pub fn could_reveal(text: &[u8], is_sought: impl Fn(u8) -> bool) -> bool {
-    let (mut stops, mut from, mut run_start) = (Stops::new(text, b'%'), 0, 0);
-    loop {
-        let at = stops.next_from(from);
-        let (before, Some(rest @ [first, ..])) = (text.get(..at), text.get(at..)) else {
-            return false;
-        };
-        // Each layer doubles an escape's backslashes, so any one of a run may come to start one.
-        if at > from || before.and_then(<[u8]>::last) != Some(&b'\\') {
-            run_start = at;
-        }
-        from = at + 1;
-        let byte = match (first, rest.get(1)) {
-            (b'\\', Some(b'\\')) if !is_sought(b'\\') => continue,
-            (b'\\' | b'%', _) => match escape_at(text, at) {
-                Some(Escape { decoded: [byte, ..], .. }) => byte,
-                None => continue,
-            },
-            (b'\n' | b'\r', _) if ends_in_wrapped_line(before.unwrap_or_default()) => return true,
-            _ => continue,
-        };
-        // These could be part of an escape, or of a wrapped line, in the next layer.
-        let is_material = is_base64(byte) | matches!(byte, b'\\' | b'%');
-        let wraps = || ends_in_wrapped_line(text.get(..run_start).unwrap_or_default());
-        if is_material || is_sought(byte) || matches!(byte, b'\n' | b'\r') && wraps() {
-            return true;
-        }
-    }
+/// The first byte that the JSON escape or percent-encoding at the start of `text` stands for.
+#[inline]
+pub fn escaped_byte(text: &[u8]) -> Option<u8> {
+    escape_at(text, 0).map(|Escape { decoded: [byte, ..], .. }| byte)
 }
 
 fn escapes(text: &[u8]) -> impl Iterator<Item = Escape> {
-    let (mut stops, mut from) = (Stops::new(text, b'%'), 0);
+    let (mut stops, mut from) = (Stops::new(text, Special(b'%')), 0);
     std::iter::from_fn(move || {
         loop {
             let at = Some(stops.next_from(from)).filter(|at| *at < text.len())?;
@@ -140,14 +117,14 @@ fn escape_at(text: &[u8], at: usize) -> Option<Escape> {
 
 /// Without an early exit, the compiler checks many bytes at once.
 #[inline(always)]
-fn ends_in_wrapped_line(text: &[u8]) -> bool {
+pub fn ends_in_wrapped_line(text: &[u8]) -> bool {
     let are_base64 = |bytes: &[u8]| bytes.iter().fold(true, |all, byte| all & is_base64(*byte));
     text.last_chunk::<16>().is_some_and(|end| are_base64(end))
         && text.last_chunk::<WRAPPED_LINE>().is_some_and(|line| are_base64(line))
 }
 
 #[inline(always)]
-fn is_base64(byte: u8) -> bool {
+pub fn is_base64(byte: u8) -> bool {
     let is_letter = (byte | 0x20).wrapping_sub(b'a') < 26;
     is_letter | (byte.wrapping_sub(b'/') < 11) | (byte == b'+') | (byte == b'-') | (byte == b'_')
 }

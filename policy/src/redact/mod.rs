@@ -1,6 +1,7 @@
 //! Finds secrets in text, however they are encoded, and masks them.
 
 mod detectors;
+mod harmless;
 mod known;
 mod layers;
 
@@ -11,7 +12,7 @@ use base64::{
     prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD},
 };
 pub use detectors::Detector;
-use known::Known;
+use known::{Alphabet, Known};
 
 use crate::json::{Document, Edits, Json, Kind, MAX_DEPTH, quote};
 
@@ -108,9 +109,10 @@ impl Redactor {
     fn find(&self, text: &[u8], seek: Seek, layers: usize) -> Vec<Range<usize>> {
         let mut spans = Vec::new();
         self.known.iter().for_each(|known| known.find(text, &mut spans));
-        let is_sought = |byte| self.known.iter().any(|known| known.uses(byte));
+        let sought =
+            self.known.iter().map(|known| known.alphabet).fold(Alphabet::default(), Alphabet::or);
         let has_detectors = seek != Seek::Known && !self.detectors.is_empty();
-        if spans.is_empty() && !has_detectors && !layers::could_reveal(text, is_sought) {
+        if spans.is_empty() && !has_detectors && !harmless::could_reveal(text, sought) {
             return spans;
         }
         if seek == Seek::All {

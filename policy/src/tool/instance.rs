@@ -27,6 +27,7 @@ const STEPS_BETWEEN_LOOKS: usize = 256;
 
 #[derive(Default)]
 pub struct Clock {
+    /// Since the last look at the time. It stays above the interval once the validator should end.
     steps: Cell<usize>,
     started: Cell<Option<Instant>>,
     has_run_out: Cell<bool>,
@@ -42,17 +43,38 @@ impl Clock {
         self.mistakes.get() > MAX_MISTAKES
     }
 
-    /// Accounts for reading `bytes`; `None` once the validator should end.
-    fn step(&self, bytes: usize) -> Option<()> {
-        self.steps.set(self.steps.get() + 1 + bytes / BYTES_PER_STEP);
-        if self.steps.get() >= STEPS_BETWEEN_LOOKS {
-            let now = Instant::now();
-            let started = self.started.get().unwrap_or(now);
-            self.steps.set(0);
-            self.started.set(Some(started));
-            self.has_run_out.set(now - started > MAX_TIME);
+    fn note_mistake(&self) {
+        self.mistakes.update(|count| count + 1);
+        if self.has_too_many_mistakes() {
+            self.steps.set(STEPS_BETWEEN_LOOKS);
         }
-        (!self.has_run_out() && !self.has_too_many_mistakes()).then_some(())
+    }
+
+    /// Accounts for reading `bytes`; `None` once the validator should end.
+    #[inline]
+    fn step(&self, bytes: usize) -> Option<()> {
+        self.steps.update(|steps| steps + 1 + bytes / BYTES_PER_STEP);
+        (self.steps.get() < STEPS_BETWEEN_LOOKS || self.look()).then_some(())
+    }
+
+    fn count(&self, children: impl Iterator) -> usize {
+        let count = self.step(0).map_or(0, |()| children.count());
+        self.steps.update(|steps| steps + count);
+        count
+    }
+
+    /// Whether the validator may go on.
+    #[cold]
+    fn look(&self) -> bool {
+        if self.has_run_out() || self.has_too_many_mistakes() {
+            return false;
+        }
+        let now = Instant::now();
+        let started = self.started.get().unwrap_or(now);
+        self.started.set(Some(started));
+        self.has_run_out.set(now - started > MAX_TIME);
+        self.steps.set(if self.has_run_out() { STEPS_BETWEEN_LOOKS } else { 0 });
+        !self.has_run_out()
     }
 }
 
@@ -175,7 +197,7 @@ impl<'a> Node<'a, Timed> for Instance<'a> {
         match self {
             Self::PropertyName(_) => LazyInstance::Ready(self.to_value()),
             Self::Value(Clocked(_, clock)) => {
-                clock.mistakes.update(|count| count + 1);
+                clock.note_mistake();
                 LazyInstance::Ready(Cow::Owned(Value::Null))
             }
         }
@@ -195,7 +217,7 @@ impl<'a> Object<'a, Timed> for Clocked<'a, Json<'a>> {
     type MembersIter = Clocked<'a, Members<'a>>;
 
     fn len(&self) -> usize {
-        self.0.pairs().take_while(|_| self.1.step(0).is_some()).count()
+        self.1.count(self.0.pairs())
     }
 
     fn get(&self, name: &String) -> Option<Instance<'a>> {
@@ -214,7 +236,7 @@ impl<'a> Array<'a, Timed> for Clocked<'a, Json<'a>> {
     type ElementsIter = Clocked<'a, Children<'a>>;
 
     fn len(&self) -> usize {
-        self.elements().count()
+        self.1.count(self.0.items())
     }
 
     fn elements(&self) -> Self::ElementsIter {
@@ -225,6 +247,7 @@ impl<'a> Array<'a, Timed> for Clocked<'a, Json<'a>> {
 impl<'a> Iterator for Clocked<'a, Members<'a>> {
     type Item = (Cow<'a, str>, Instance<'a>);
 
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         let (key, value) = self.0.next()?;
         self.1.step(key.len()).map(|()| (key, Instance::new(value, self.1)))
