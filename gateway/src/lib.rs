@@ -18,8 +18,10 @@ mod outcome;
 mod pages;
 mod pipeline;
 mod protocol;
+mod socket;
 mod state;
 mod store;
+mod turn;
 mod upstream;
 
 /// What the property tests and the fuzzer reach directly. It may change at any time.

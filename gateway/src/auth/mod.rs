@@ -161,9 +161,9 @@ pub fn bearer(headers: &HeaderMap) -> Result<&str, Refusal> {
     let value = values
         .next()
         .filter(|_| values.next().is_none())
-        .and_then(|value| str::from_utf8(value.as_bytes()).ok());
-    match value.and_then(|value| value.split_once(' ')) {
-        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => Ok(token.trim()),
+        .and_then(|value| simdutf8::basic::from_utf8(value.as_bytes()).ok());
+    match value.and_then(|value| value.split_at_checked("bearer ".len())) {
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer ") => Ok(token.trim_ascii()),
         _ => Err(Reason::NoToken
             .because("Send a token or API key, in one Authorization: Bearer header.")),
     }

@@ -26,10 +26,13 @@ use tokio::{
 use tower::BoxError;
 
 use super::{
-    stall::{Activity, Streams, Watched},
+    stall::{Activity, Streams},
     tls::Tls,
 };
-use crate::pipeline::{ReplyBody, Sender};
+use crate::{
+    pipeline::{ReplyBody, Sender},
+    socket::Socket,
+};
 
 const MAX_CONNECTIONS: usize = 50_000;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
@@ -93,14 +96,15 @@ where
     F: Future<Output = Result<Response<ReplyBody>, Infallible>> + Send + 'static,
 {
     stream.set_nodelay(true)?;
-    let (stream, is_replica) = timeout(HANDSHAKE_TIME, Box::pin(tls.accept(stream))).await??;
+    let activity = Arc::<Activity>::default();
+    let socket = Socket { stream, has_written: activity.has_written.clone() };
+    let (stream, is_replica) = timeout(HANDSHAKE_TIME, Box::pin(tls.accept(socket))).await??;
     let mut http = Builder::new(Streams);
     http.http1().header_read_timeout(None).max_buf_size(MAX_HEAD_BYTES as usize);
     http.http2()
         .timer(TokioTimer::new())
         .keep_alive_interval(PING_INTERVAL)
         .max_header_list_size(MAX_HEAD_BYTES);
-    let activity = Arc::<Activity>::default();
     let service = service_fn({
         let activity = activity.clone();
         move |request| {
@@ -108,10 +112,9 @@ where
             handler(Sender { address, is_replica }, request).inspect(|_| drop(waiting))
         }
     });
-    let stream = TokioIo::new(Watched(stream, activity.clone()));
     tokio::select! {
         biased;
-        served = watcher.watch(http.serve_connection(stream, service)) => served,
+        served = watcher.watch(http.serve_connection(TokioIo::new(stream), service)) => served,
         () = activity.stalled() => Err("it was idle, or its client did not read".into()),
     }
 }

@@ -5,13 +5,10 @@
 
 use std::{
     future::poll_fn,
-    io::{self, IoSlice},
-    pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
     },
-    task::{Context, Poll},
     time::Duration,
 };
 
@@ -21,9 +18,7 @@ use http::{Response, header};
 use http_body::Body;
 use http_body_util::BodyDataStream;
 use hyper::rt::Executor;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::tls::Stream;
 use crate::{
     pipeline::{ReplyBody, body_of},
     protocol::budget::ALLOWANCE,
@@ -35,7 +30,7 @@ const QUIET_LOOKS: u32 = 5;
 
 #[derive(Default)]
 pub struct Activity {
-    has_written: AtomicBool,
+    pub has_written: Arc<AtomicBool>,
     /// HTTP/2's pings are writes too, and must not keep a connection that has brought no request.
     is_used: AtomicBool,
     /// Each request holds a clone until its reply begins.
@@ -103,50 +98,4 @@ pub fn in_pieces(mut response: Response<ReplyBody>) -> Response<ReplyBody> {
         }))
     };
     response.map(|body| body_of(BodyDataStream::new(body).flat_map(move |Ok(frame)| pieces(frame))))
-}
-
-pub struct Watched(pub Stream, pub Arc<Activity>);
-
-impl AsyncRead for Watched {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(context, buffer)
-    }
-}
-
-impl AsyncWrite for Watched {
-    fn poll_write(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        pieces: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.0).poll_write_vectored(context, pieces);
-        if written.is_ready() {
-            self.1.has_written.store(true, Relaxed);
-        }
-        written
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
-    }
 }

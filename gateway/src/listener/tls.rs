@@ -7,7 +7,6 @@ use rustls::{
     ServerConfig,
     sign::{CertifiedKey, SingleCertAndKey},
 };
-use tokio::net::TcpStream;
 use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 
 use tokio_util::either::Either;
@@ -16,11 +15,14 @@ use crate::{
     cluster::REPLICA_NAME,
     config::{Config, ListenerTls},
     pipeline::Gateway,
+    socket::Socket,
     state::{StateDir, crypto},
 };
 
 /// The first byte of a TLS handshake, with which no HTTP request starts.
 const HANDSHAKE: u8 = 0x16;
+/// How much of a large reply is encrypted for one write. Each write can wake the client.
+const WRITE_BYTES: usize = 128 << 10;
 
 /// What new connections get. By default that is no TLS at all.
 #[derive(Default)]
@@ -29,7 +31,7 @@ pub struct Tls {
     replicas: ArcSwapOption<ServerConfig>,
 }
 
-pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+type Stream = Either<Socket, Box<TlsStream<Socket>>>;
 
 impl Tls {
     pub fn set(&self, clients: Option<ForClients>, gateway: &Gateway) {
@@ -41,21 +43,22 @@ impl Tls {
     }
 
     /// Also says whether the other end is a replica.
-    pub async fn accept(&self, stream: TcpStream) -> io::Result<(Stream, bool)> {
+    pub async fn accept(&self, socket: Socket) -> io::Result<(Stream, bool)> {
         if self.clients.load().is_none() {
             let mut first = [0];
             if self.replicas.load().is_some() {
-                stream.peek(&mut first).await?;
+                socket.stream.peek(&mut first).await?;
             }
             if first != [HANDSHAKE] {
-                return Ok((Either::Left(stream), false));
+                return Ok((Either::Left(socket), false));
             }
         }
-        let start = LazyConfigAcceptor::new(Default::default(), stream).await?;
+        let start = LazyConfigAcceptor::new(Default::default(), socket).await?;
         let is_replica = start.client_hello().server_name() == Some(REPLICA_NAME);
         let config = if is_replica { &self.replicas } else { &self.clients };
         let config = config.load_full().ok_or(io::ErrorKind::Unsupported)?;
-        Ok((Either::Right(Box::new(start.into_stream(config).await?)), is_replica))
+        let stream = start.into_stream_with(config, |tls| tls.set_buffer_limit(Some(WRITE_BYTES)));
+        Ok((Either::Right(Box::new(stream.await?)), is_replica))
     }
 }
 

@@ -37,23 +37,24 @@ impl Line<'_> {
     pub fn open(&self, instance: &str, number: u64) -> Vec<u8> {
         let mut text = Vec::with_capacity(512);
         // Writing to a vector cannot fail.
-        let _ = write!(
-            text,
-            r#"{{"time":"{}","id":"{instance}-{number}""#,
-            humantime::format_rfc3339_millis(SystemTime::now())
-        );
-        member(&mut text, r#","caller":"#, self.caller);
-        member(&mut text, r#","subject":"#, self.subject);
-        member(&mut text, r#","issuer":"#, self.issuer);
+        let _ =
+            write!(text, r#"{{"time":"{}"#, humantime::format_rfc3339_millis(SystemTime::now()));
+        text.extend_from_slice(br#"","id":""#);
+        text.extend_from_slice(instance.as_bytes());
+        member(&mut text, "-", number);
+        text.push(b'"');
+        string(&mut text, r#","caller":"#, self.caller);
+        string(&mut text, r#","subject":"#, self.subject);
+        string(&mut text, r#","issuer":"#, self.issuer);
         member(&mut text, r#","groups":"#, self.groups);
-        member(&mut text, r#","client":"#, self.client);
+        string(&mut text, r#","client":"#, self.client);
         member(&mut text, r#","ip":"#, self.ip);
-        member(&mut text, r#","method":"#, self.method);
-        member(&mut text, r#","server":"#, self.server);
-        member(&mut text, r#","name":"#, self.name);
-        member(&mut text, r#","outcome":"#, self.outcome);
-        member(&mut text, r#","rule":"#, self.rule);
-        member(&mut text, r#","reason":"#, self.reason);
+        string(&mut text, r#","method":"#, self.method);
+        string(&mut text, r#","server":"#, self.server);
+        string(&mut text, r#","name":"#, self.name);
+        string(&mut text, r#","outcome":"#, Some(self.outcome));
+        string(&mut text, r#","rule":"#, self.rule);
+        string(&mut text, r#","reason":"#, self.reason);
         member(&mut text, r#","durationMs":"#, self.duration_ms);
         member(&mut text, r#","requestBytes":"#, self.request_bytes);
         member(&mut text, r#","responseBytes":"#, self.response_bytes);
@@ -78,6 +79,18 @@ impl Line<'_> {
 fn member(text: &mut Vec<u8>, key: &str, value: impl Serialize) {
     text.extend_from_slice(key.as_bytes());
     let _ = serde_json::to_writer(text, &value);
+}
+
+/// Few strings need an escape, and a check without an early exit reads many bytes at once.
+#[inline]
+fn string(text: &mut Vec<u8>, key: &str, value: Option<&str>) {
+    let is_plain = |byte: u8| (byte >= b' ') & (byte != b'"') & (byte != b'\\');
+    match value.filter(|value| value.bytes().fold(true, |all, byte| all & is_plain(byte))) {
+        Some(plain) => [key, "\"", plain, "\""]
+            .iter()
+            .for_each(|piece| text.extend_from_slice(piece.as_bytes())),
+        None => member(text, key, value),
+    }
 }
 
 fn optional(text: &mut Vec<u8>, key: &str, value: Option<impl Serialize>) {

@@ -2,10 +2,8 @@
 
 use std::{
     borrow::Cow,
-    future::poll_fn,
     net::IpAddr,
     sync::{Arc, atomic::Ordering},
-    task::Poll,
 };
 
 use arc_swap::Guard;
@@ -20,6 +18,7 @@ use super::{Ledger, ledger::audit_failed, line::Line, trace::Trace};
 use crate::{
     outcome::{Outcome, Reason, Refusal},
     protocol::{Message, Method, Revision, frame::Frame},
+    turn::give_way,
 };
 
 const MAX_NAME_BYTES: usize = 2048;
@@ -152,16 +151,9 @@ impl Record {
     /// that end together share one write.
     pub async fn relayed_with_others(&mut self, outcome: Outcome) -> Result<(), Refusal> {
         self.queue(outcome);
-        // Unlike `yield_now`, this does not wait for the next look at the sockets.
-        let mut waits = self.queued.is_some();
-        poll_fn(|context| {
-            if !std::mem::take(&mut waits) {
-                return Poll::Ready(());
-            }
-            context.waker().wake_by_ref();
-            Poll::Pending
-        })
-        .await;
+        if self.queued.is_some() {
+            give_way().await;
+        }
         self.relayed(outcome)
     }
 

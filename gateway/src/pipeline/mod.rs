@@ -45,6 +45,7 @@ use crate::{
         frame::{self, Body, Frame},
         headers,
     },
+    turn::give_way,
 };
 
 /// The `server` of a record about `/mcp` as a whole.
@@ -115,7 +116,10 @@ pub async fn handle(
             record.suspend();
             match Box::pin(arrival.relay(&gateway, replicas)).await {
                 Ok(response) => return response,
-                Err(standing) => standing,
+                Err(standing) => {
+                    record = record.hand_over();
+                    standing
+                }
             }
         }
         None => {
@@ -144,6 +148,8 @@ async fn admit(
     let inputs = match head.method {
         Verb::POST => {
             frame = read(gateway, head, body, &caller).await?;
+            // Reading the body has woken this task again, and nothing is cheaper to poll than this.
+            give_way().await;
             messages(head, Payload::parse_to_keep(frame.clone(), &gateway.requests, &caller)?)?
         }
         Verb::GET => vec![Input::Listen],
@@ -162,7 +168,7 @@ async fn read(
     if !headers::has_media_type(&head.headers, headers::JSON) {
         return Err(Reason::MediaType.because("The Content-Type must be application/json."));
     }
-    frame::check_decoded(&head.headers)?;
+    body.check_decoded()?;
     // Most bodies have arrived, and so need no timer.
     tokio::select! {
         biased;

@@ -78,9 +78,9 @@ impl Seat {
             ticket: None,
         };
         let sessions = &gateway.lasting.ongoing.sessions;
-        match headers.get(&headers::SESSION_ID) {
-            _ if !is_in_session => {}
-            Some(sealed) => {
+        match is_in_session.then(|| headers.get(&headers::SESSION_ID)) {
+            None => {}
+            Some(Some(sealed)) => {
                 match sealed
                     .to_str()
                     .ok()
@@ -102,8 +102,8 @@ impl Seat {
                     return Err(no_such_session());
                 }
             }
-            None if server.as_ref().is_some_and(|server| server.bridge.takes_sessions()) => {}
-            None => client.kept = Some(sessions.implicit(&envelope.caller)),
+            Some(None) if server.as_ref().is_some_and(|server| server.bridge.takes_sessions()) => {}
+            Some(None) => client.kept = Some(sessions.implicit(&envelope.caller)),
         }
         if let Some(session) = &client.kept {
             client.route.dialect.elicits = session.elicits;

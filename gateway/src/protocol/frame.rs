@@ -25,6 +25,8 @@ use crate::outcome::{Reason, Refusal, chain};
 /// A request's or a reply's body, decoded.
 pub struct Body {
     content: Either<Incoming, Pin<Box<DecompressionBody<Incoming>>>>,
+    /// False if its `Content-Encoding` is not known.
+    is_decoded: bool,
     /// Dropped after the content.
     _held: Option<Box<dyn Send + Sync>>,
 }
@@ -32,6 +34,14 @@ pub struct Body {
 impl Body {
     pub fn holding(self, held: impl Send + Sync + 'static) -> Self {
         Self { _held: Some(Box::new(held)), ..self }
+    }
+
+    pub fn check_decoded(&self) -> Result<(), Refusal> {
+        if self.is_decoded {
+            return Ok(());
+        }
+        Err(Reason::MediaType
+            .because("The Content-Encoding must be one of gzip, deflate, br and zstd."))
     }
 
     async fn skip(&mut self) {
@@ -169,7 +179,7 @@ impl Bounds {
 /// The body without its `Content-Encoding`. One that is not known stays in `headers`.
 pub async fn decoded(headers: &mut HeaderMap, body: Incoming) -> Body {
     if !headers.contains_key(header::CONTENT_ENCODING) {
-        return Body { content: Either::Left(body), _held: None };
+        return Body { content: Either::Left(body), is_decoded: true, _held: None };
     }
     // tower-http decodes only as a layer. Run on demand, it serves both directions.
     let mut encoded = Response::new(body);
@@ -180,15 +190,9 @@ pub async fn decoded(headers: &mut HeaderMap, body: Incoming) -> Body {
     let Ok(decoded) = Box::pin(Decompression::new(echo).oneshot(Request::new(encoded))).await;
     let (head, body) = decoded.into_parts();
     *headers = head.headers;
-    Body { content: Either::Right(Box::pin(body)), _held: None }
-}
-
-pub fn check_decoded(headers: &HeaderMap) -> Result<(), Refusal> {
-    if headers.get_all(header::CONTENT_ENCODING).iter().all(|encoding| encoding == "identity") {
-        return Ok(());
-    }
-    Err(Reason::MediaType
-        .because("The Content-Encoding must be one of gzip, deflate, br and zstd."))
+    let is_decoded =
+        headers.get_all(header::CONTENT_ENCODING).iter().all(|left| left == "identity");
+    Body { content: Either::Right(Box::pin(body)), is_decoded, _held: None }
 }
 
 pub async fn next_chunk(body: &mut Body) -> Result<Option<Bytes>, Refusal> {

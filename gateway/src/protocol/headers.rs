@@ -58,10 +58,11 @@ pub fn is_reserved(name: &HeaderName) -> bool {
 }
 
 pub fn has_media_type(headers: &HeaderMap, expected: &str) -> bool {
-    let value = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
-    value
-        .and_then(|value| value.split(';').next())
-        .is_some_and(|kind| kind.trim().eq_ignore_ascii_case(expected))
+    let value = headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes);
+    value.and_then(|value| value.split_at_checked(expected.len())).is_some_and(|(kind, rest)| {
+        kind.eq_ignore_ascii_case(expected.as_bytes())
+            && matches!(rest.trim_ascii_start(), [] | [b';', ..])
+    })
 }
 
 pub fn accepts_stream(headers: &HeaderMap) -> bool {
@@ -78,7 +79,7 @@ pub fn single<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Result<Option<&'
     let mut values = headers.get_all(name).iter();
     match (values.next().map(HeaderValue::to_str), values.next()) {
         (None, _) => Ok(None),
-        (Some(Ok(value)), None) => Ok(Some(value.trim())),
+        (Some(Ok(value)), None) => Ok(Some(value.trim_ascii())),
         _ => Err(Reason::HeaderMismatch
             .because(format!("The {name} header must be sent once, in visible ASCII."))),
     }
@@ -142,7 +143,7 @@ pub fn mismatch(header: &str) -> Refusal {
 /// `text` as a mirrored header's value.
 pub fn encode(text: &str) -> Option<HeaderValue> {
     let is_plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
-        && text.trim() == text
+        && text.trim_ascii().len() == text.len()
         && wrapped(text).is_none();
     if is_plain {
         return text.try_into().ok();

@@ -17,13 +17,11 @@ use hyper_util::{
     },
     rt::TokioIo,
 };
-use tokio::{
-    net::{TcpStream, lookup_host},
-    time::timeout,
-};
+use tokio::{net::lookup_host, time::timeout};
 use tower::{BoxError, Service, ServiceExt, service_fn};
 
 use super::address::is_public;
+use crate::socket::Socket;
 
 const MAX_CHECK_TIME: Duration = Duration::from_secs(2);
 const PROBE_INTERVAL: Duration = Duration::from_secs(60);
@@ -71,7 +69,7 @@ pub struct Dialer {
 }
 
 impl Service<Uri> for Dialer {
-    type Response = TokioIo<TcpStream>;
+    type Response = TokioIo<Socket>;
     type Error = BoxError;
     type Future = BoxFuture<'static, Result<Self::Response, BoxError>>;
 
@@ -94,6 +92,7 @@ impl Service<Uri> for Dialer {
             #[cfg(target_os = "linux")]
             tcp.set_tcp_user_timeout(Some(MAX_REPLICA_SILENCE * 2));
         }
+        let tcp = tcp.map_response(|stream| TokioIo::new(Socket::from(stream.into_inner())));
         Box::pin(async move {
             let Some(proxy) = proxy else { return Ok(tcp.oneshot(target).await?) };
             if proxy.uri().scheme() != Some(&Scheme::HTTP) {

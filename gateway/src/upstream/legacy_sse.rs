@@ -31,7 +31,7 @@ pub async fn connect(web: Arc<Web>, bounds: Arc<Bounds>, route: &Route) -> Resul
     if !head.status.is_success() || !headers::has_media_type(&head.headers, headers::EVENT_STREAM) {
         return Err(web.bad_status(head.status));
     }
-    frame::check_decoded(&head.headers).map_err(Refusal::in_reply)?;
+    body.check_decoded().map_err(Refusal::in_reply)?;
     let mut reader = Reader::new(body, bounds.clone(), route.caller.clone());
     let endpoint = reader
         .endpoint()

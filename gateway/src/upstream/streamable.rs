@@ -109,7 +109,7 @@ async fn interpret(
             frame::discard(body);
             return Ok(Replies::whole(status, Vec::new()));
         }
-        _ => frame::check_decoded(&head.headers).map_err(Refusal::in_reply)?,
+        _ => body.check_decoded().map_err(Refusal::in_reply)?,
     }
     let session = head.extensions.remove();
     if status.is_success() && headers::has_media_type(&head.headers, headers::EVENT_STREAM) {

@@ -133,10 +133,8 @@ impl Web {
                 response.status(),
                 StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT
             ) {
-                let id = response
-                    .headers()
-                    .get(&headers::SESSION_ID)
-                    .filter(|_| route.session.is_none());
+                let may_begin = route.dialect.revision.has_sessions() && route.session.is_none();
+                let id = may_begin.then(|| response.headers().get(&headers::SESSION_ID)).flatten();
                 if let Some(session) = id.and_then(|id| {
                     ServerSession::new(id, address.filter(|_| self.url.domain().is_some()))
                 }) {

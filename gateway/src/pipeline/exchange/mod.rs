@@ -98,11 +98,11 @@ impl Exchange {
         inputs: Vec<Input>,
     ) -> BoxStream<'static, Delivery> {
         let envelope = Arc::new(envelope);
-        let mut run = |input: Input| {
+        let run = |input: Input, gateway, envelope, record| {
             let exchange = Box::new(Self {
-                gateway: gateway.clone(),
-                envelope: envelope.clone(),
-                record: record.hand_over(),
+                gateway,
+                envelope,
+                record,
                 is_member: matches!(input, Input::Member(_)),
                 stage: Stage::Received(input),
                 asked: None,
@@ -119,8 +119,12 @@ impl Exchange {
             .boxed()
         };
         match <[Input; 1]>::try_from(inputs) {
-            Ok([input]) => run(input),
-            Err(inputs) => stream::select_all(inputs.into_iter().map(run)).boxed(),
+            Ok([input]) => run(input, gateway, envelope, record),
+            Err(inputs) => {
+                let member =
+                    |input| run(input, gateway.clone(), envelope.clone(), record.hand_over());
+                stream::select_all(inputs.into_iter().map(member)).boxed()
+            }
         }
     }
 
