@@ -17,11 +17,11 @@ mod observe;
 mod outcome;
 mod pages;
 mod pipeline;
+mod polling;
 mod protocol;
 mod socket;
 mod state;
 mod store;
-mod turn;
 mod upstream;
 
 /// What the property tests and the fuzzer reach directly. It may change at any time.

@@ -3,6 +3,7 @@
 use std::{
     convert::Infallible,
     net::{IpAddr, SocketAddr},
+    pin::pin,
     sync::Arc,
     time::Duration,
 };
@@ -12,14 +13,11 @@ use http::{Request, Response};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
-    server::{
-        conn::auto::Builder,
-        graceful::{GracefulShutdown, Watcher},
-    },
+    server::conn::auto::Builder,
 };
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::{OwnedSemaphorePermit, Semaphore},
+    sync::{OwnedSemaphorePermit, Semaphore, watch},
     time::timeout,
 };
 
@@ -31,6 +29,7 @@ use super::{
 };
 use crate::{
     pipeline::{ReplyBody, Sender},
+    polling::when_woken,
     socket::Socket,
 };
 
@@ -41,11 +40,23 @@ const MAX_HEAD_BYTES: u32 = 64 << 10;
 /// After `accept` fails, as it does when file descriptors run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 
+/// Those that are open on one port.
+#[derive(Default)]
+pub struct Connections(watch::Sender<()>);
+
+impl Connections {
+    /// Lets each finish its requests, and returns when all have closed.
+    pub async fn close(self) {
+        self.0.send_replace(());
+        self.0.closed().await;
+    }
+}
+
 /// Returns after `stop`, with the port closed. The connections go on.
 pub async fn accept<H, F>(
     listener: TcpListener,
     tls: Arc<Tls>,
-    open: &GracefulShutdown,
+    open: &Connections,
     stop: impl Future<Output = ()>,
     handler: H,
 ) where
@@ -56,7 +67,7 @@ pub async fn accept<H, F>(
     let start = |stream, peer: SocketAddr, slot: Option<OwnedSemaphorePermit>| {
         // Boxed, since a future that is moved into another takes its room twice.
         let serving =
-            Box::pin(serve(stream, peer.ip(), tls.clone(), handler.clone(), open.watcher()));
+            Box::pin(serve(stream, peer.ip(), tls.clone(), handler.clone(), open.0.subscribe()));
         tokio::spawn(async move {
             if let Err(error) = serving.await {
                 tracing::debug!(%peer, "connection ended: {error}");
@@ -89,7 +100,7 @@ async fn serve<H, F>(
     address: IpAddr,
     tls: Arc<Tls>,
     handler: H,
-    watcher: Watcher,
+    mut closing: watch::Receiver<()>,
 ) -> Result<(), BoxError>
 where
     H: Fn(Sender, Request<Incoming>) -> F + Send + 'static,
@@ -112,9 +123,17 @@ where
             handler(Sender { address, is_replica }, request).inspect(|_| drop(waiting))
         }
     });
-    tokio::select! {
-        biased;
-        served = watcher.watch(http.serve_connection(TokioIo::new(stream), service)) => served,
-        () = activity.stalled() => Err("it was idle, or its client did not read".into()),
+    let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
+    let mut is_closing = false;
+    loop {
+        let upset = when_woken(async {
+            tokio::select! {
+                _ = closing.changed(), if !is_closing => Ok(()),
+                () = activity.stalled() => Err("it was idle, or its client did not read"),
+            }
+        });
+        tokio::select! { biased; upset = upset => upset?, served = &mut connection => return served }
+        connection.as_mut().graceful_shutdown();
+        is_closing = true;
     }
 }

@@ -16,9 +16,8 @@ use std::{
 
 use anyhow::Context;
 use arc_swap::ArcSwap;
-pub use connections::accept;
+pub use connections::{Connections, accept};
 use futures_util::{FutureExt, future::OptionFuture};
-use hyper_util::server::graceful::GracefulShutdown;
 pub use reload::Reloader;
 use tls::{ForClients, Tls};
 use tokio::{
@@ -77,7 +76,7 @@ impl Listening {
     /// Serves until `stop`, and then lets open calls finish.
     pub async fn serve(self, reloader: Option<Reloader>, stop: impl Future<Output = Leave>) {
         let Self { current, address, main, admin, tls, .. } = self;
-        let (connections, admin_connections) = (GracefulShutdown::new(), GracefulShutdown::new());
+        let (connections, admin_connections) = (Connections::default(), Connections::default());
         let (serving, observed) = (current.clone(), current.clone());
         let (lasting, ledger) = (current.load().lasting.clone(), current.load().ledger.clone());
         let reload =
@@ -97,7 +96,7 @@ impl Listening {
             accept(main, tls.clone(), &connections, leave, handler).await;
             sleep(delay.min(LAST_ARRIVALS)).await;
             lasting.stopping.send_replace(true);
-            if timeout(limits().drain_timeout, connections.shutdown()).await.is_err() {
+            if timeout(limits().drain_timeout, connections.close()).await.is_err() {
                 tracing::warn!("calls that were still open after drainTimeout are cut off");
             }
             current.load_full().servers.shut_down().await;

@@ -14,6 +14,7 @@ use crate::{
     config::is_valid_name,
     pages,
     pipeline::{self, Gateway, ReplyBody, Sender, whole},
+    polling::boxed,
     protocol::headers,
 };
 
@@ -29,7 +30,7 @@ pub fn serve(
     if request.headers().contains_key(header::ORIGIN) {
         Box::pin(with_cors(gateway, sender, request))
     } else {
-        Box::pin(route(gateway, sender, request))
+        boxed(|| route(gateway, sender, request))
     }
 }
 

@@ -82,7 +82,7 @@ fn member(text: &mut Vec<u8>, key: &str, value: impl Serialize) {
 }
 
 /// Few strings need an escape, and a check without an early exit reads many bytes at once.
-#[inline]
+#[inline(always)]
 fn string(text: &mut Vec<u8>, key: &str, value: Option<&str>) {
     let is_plain = |byte: u8| (byte >= b' ') & (byte != b'"') & (byte != b'\\');
     match value.filter(|value| value.bytes().fold(true, |all, byte| all & is_plain(byte))) {

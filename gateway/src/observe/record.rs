@@ -17,8 +17,8 @@ use tokio::time::Instant;
 use super::{Ledger, ledger::audit_failed, line::Line, trace::Trace};
 use crate::{
     outcome::{Outcome, Reason, Refusal},
+    polling::give_way,
     protocol::{Message, Method, Revision, frame::Frame},
-    turn::give_way,
 };
 
 const MAX_NAME_BYTES: usize = 2048;

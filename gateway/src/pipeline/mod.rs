@@ -40,12 +40,12 @@ use tokio::time::sleep;
 use crate::{
     observe::Record,
     outcome::{Reason, Refusal},
+    polling::give_way,
     protocol::{
         Dialect, Payload,
         frame::{self, Body, Frame},
         headers,
     },
-    turn::give_way,
 };
 
 /// The `server` of a record about `/mcp` as a whole.

@@ -14,7 +14,7 @@ use crate::{
 impl Link {
     /// `public` without its server's part. A tool's alias takes the catalog as well.
     pub fn own_name<'a>(&self, public: &'a str) -> &'a str {
-        names::split(public).filter(|_| self.route.is_merged).map_or(public, |(_, own)| own)
+        self.route.is_merged.then(|| names::split(public)).flatten().map_or(public, |(_, own)| own)
     }
 
     /// `None` for a URI of another server.

@@ -103,7 +103,7 @@ pub async fn deliver(
             deliveries,
         );
     };
-    response.headers_mut().extend(session.map(|session| (headers::SESSION_ID.clone(), session)));
+    session.map(|session| response.headers_mut().insert(&headers::SESSION_ID, session));
     response
 }
 
@@ -113,7 +113,7 @@ pub fn at_once(answer: Answer) -> Response<ReplyBody> {
         None => Response::default(),
     };
     *response.status_mut() = answer.status;
-    response.headers_mut().extend(answer.header);
+    answer.header.map(|(name, value)| response.headers_mut().insert(name, value));
     response
 }
 

@@ -48,12 +48,11 @@ pub fn draft(route: &Route, outbound: Outbound<'_>) -> Draft {
                 Draft::new(http::Method::POST, route, "application/json, text/event-stream");
             let all = &mut draft.headers;
             all.insert(header::CONTENT_TYPE, HeaderValue::from_static(headers::JSON));
-            all.extend(
-                passed_on
-                    .iter()
-                    .filter(|(name, _)| !revision.has_sessions() || !headers::is_reserved(name))
-                    .cloned(),
-            );
+            for (name, value) in passed_on {
+                if !revision.has_sessions() || !headers::is_reserved(name) {
+                    all.append(name, value.clone());
+                }
+            }
             if !revision.has_sessions() {
                 let method = match message.method {
                     Method::Unknown => headers::encode(&message.method_name()),
@@ -80,9 +79,9 @@ pub fn draft(route: &Route, outbound: Outbound<'_>) -> Draft {
             .headers
             .insert(&headers::PROTOCOL_VERSION, HeaderValue::from_static(revision.as_str()));
     }
-    draft.headers.extend(
-        route.session.as_ref().map(|session| (headers::SESSION_ID.clone(), session.id.clone())),
-    );
+    if let Some(session) = &route.session {
+        draft.headers.insert(&headers::SESSION_ID, session.id.clone());
+    }
     draft
 }
 

@@ -167,7 +167,7 @@ impl<'a> Json<'a> {
 
     /// The keys and values of an object; none for any other value.
     pub fn members(self) -> Members<'a> {
-        Members(self.children(Kind::Object))
+        Members(self.pairs())
     }
 
     /// The value and every key and value within it, in the order of the text.
@@ -183,19 +183,30 @@ impl<'a> Json<'a> {
     pub fn fields<const N: usize>(self, names: [&str; N]) -> Result<[Option<Json<'a>>; N], Error> {
         let mut values = [None; N];
         for (key, value) in self.pairs() {
-            // Its first byte rules out most keys, unless that is part of an escape or of a wider letter.
-            let initial = key.raw().get(1).filter(|byte| byte.is_ascii() && **byte != b'\\');
             for (name, slot) in names.iter().zip(&mut values) {
-                if initial.zip(name.as_bytes().first()).is_some_and(|(a, b)| a | 0x20 != b | 0x20) {
-                    continue;
-                }
-                if key.is_field(name)? {
+                if key.could_spell(name) && key.is_field(name)? {
                     *slot = Some(value);
                     break;
                 }
             }
         }
         Ok(values)
+    }
+
+    /// Rules out most keys. An escape, or a letter outside ASCII, only makes a spelling longer.
+    #[inline]
+    fn could_spell(self, name: &str) -> bool {
+        let is_like = |(first, own): (&u8, &u8)| {
+            first | 0x20 == own | 0x20 || matches!(first, b'\\' | 0x80..)
+        };
+        let span = self.span();
+        span.len() >= name.len() + 2
+            && self
+                .source()
+                .as_bytes()
+                .get(span.start + 1)
+                .zip(name.as_bytes().first())
+                .is_none_or(is_like)
     }
 
     fn is_field(self, name: &str) -> Result<bool, Error> {
@@ -224,9 +235,9 @@ impl<'a> Json<'a> {
     }
 
     /// [`Json::members`], with the keys unread.
-    pub(crate) fn pairs(self) -> impl Iterator<Item = (Json<'a>, Json<'a>)> {
-        let mut children = self.children(Kind::Object);
-        std::iter::from_fn(move || children.next().zip(children.next()))
+    #[inline]
+    pub(crate) fn pairs(self) -> Pairs<'a> {
+        Pairs(self.children(Kind::Object))
     }
 
     #[inline]
@@ -268,15 +279,28 @@ impl<'a> Iterator for Children<'a> {
 }
 
 #[derive(Debug, Clone)]
-pub struct Members<'a>(Children<'a>);
+pub(crate) struct Pairs<'a>(Children<'a>);
+
+impl<'a> Iterator for Pairs<'a> {
+    type Item = (Json<'a>, Json<'a>);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        let key = self.0.next;
+        self.0.next.index += 1;
+        Some((key, self.0.next()?))
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Members<'a>(Pairs<'a>);
 
 impl<'a> Iterator for Members<'a> {
     type Item = (Cow<'a, str>, Json<'a>);
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
-        let key = self.0.next()?;
-        Some((key.token().string(key.source()), self.0.next()?))
+        self.0.next().map(|(key, value)| (key.token().string(key.source()), value))
     }
 }
 

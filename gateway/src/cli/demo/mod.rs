@@ -5,7 +5,6 @@ mod tour;
 
 use std::{fs, future::pending, net::Ipv4Addr, sync::Arc};
 
-use hyper_util::server::graceful::GracefulShutdown;
 use tokio::{net::TcpListener, sync::oneshot};
 use tour::{Tour, say};
 
@@ -33,7 +32,7 @@ pub async fn run(once: bool) -> anyhow::Result<()> {
     let Setup { config, secrets, .. } =
         Setup::new(config::load(std::slice::from_ref(&file), environment))?.require_valid()?;
     tokio::spawn(async move {
-        accept(server, Arc::default(), &GracefulShutdown::new(), pending(), move |_, request| {
+        accept(server, Arc::default(), &Default::default(), pending(), move |_, request| {
             server::serve(server_key.clone(), request)
         })
         .await;

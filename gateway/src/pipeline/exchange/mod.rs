@@ -29,6 +29,7 @@ use crate::{
     bridge::Session,
     observe::Record,
     outcome::{Outcome, Reason, Refusal},
+    polling::boxed,
     protocol::{Dialect, Message, Method, Revision, Shape, headers, sse::Event},
     upstream::{Outbound, Post, Replies},
 };
@@ -132,7 +133,7 @@ impl Exchange {
         let step = match std::mem::replace(&mut self.stage, Stage::Done) {
             Stage::Received(Input::Message(message) | Input::Member(Ok(message))) => {
                 // Boxed, so that an open stream does not keep the room that this takes.
-                Box::pin(self.forward(message)).await.map(Some)
+                boxed(|| self.forward(message)).await.map(Some)
             }
             Stage::Received(Input::Member(Err(refusal))) => Err(refusal.into()),
             Stage::Received(Input::Listen) => Box::pin(self.listen()).await.map(Some),
