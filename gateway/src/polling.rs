@@ -2,6 +2,7 @@
 
 use std::{
     future::poll_fn,
+    io::{self, IoSlice},
     pin::{Pin, pin},
     sync::{
         Arc,
@@ -9,6 +10,8 @@ use std::{
     },
     task::{Context, Poll, Wake, Waker},
 };
+
+use hyper::rt::{Read, ReadBufCursor, Write};
 
 /// Goes on after the other tasks that are ready, so that calls take each step together. Unlike
 /// `yield_now`, it does not wait for the next look at the sockets.
@@ -30,27 +33,101 @@ pub fn boxed<F: Future>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
     Box::into_pin(Box::write(Box::new_uninit(), make()))
 }
 
-/// Polls `rare` only when it has asked for that, and not whenever its busy task runs. It must
-/// stay with that task.
+/// Polls `rare` only when it has asked for that, and not whenever its busy task runs.
 pub async fn when_woken<F: Future>(rare: F) -> F::Output {
-    let task = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
-    let alarm = Arc::new(Alarm { has_rung: true.into(), task });
-    let (mut rare, waker) = (pin!(rare), Waker::from(alarm.clone()));
-    poll_fn(|_| {
-        if alarm.has_rung.load(Ordering::Relaxed) && alarm.has_rung.swap(false, Ordering::Acquire) {
-            return rare.as_mut().poll(&mut Context::from_waker(&waker));
-        }
-        Poll::Pending
-    })
-    .await
+    let (mut rare, mut alarm) = (pin!(rare), Alarm::default());
+    poll_fn(|context| alarm.poll(context, |context| rare.as_mut().poll(context))).await
 }
 
+/// A connection that is read [`when_woken`]. hyper tries on every poll, and each try would go
+/// through TLS and take a lock.
+pub struct ReadWhenWoken<T>(T, Alarm);
+
+impl<T> ReadWhenWoken<T> {
+    pub fn new(connection: T) -> Self {
+        Self(connection, Alarm::default())
+    }
+}
+
+impl<T: Read + Unpin> Read for ReadWhenWoken<T> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
+        let Self(connection, alarm) = self.get_mut();
+        alarm.poll(context, |context| Pin::new(connection).poll_read(context, buffer))
+    }
+}
+
+impl<T: Write + Unpin> Write for ReadWhenWoken<T> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        pieces: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write_vectored(context, pieces)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.0.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(context)
+    }
+}
+
+/// Stands between a task and one thing that it waits for, and so knows when that has woken it.
+#[derive(Default)]
 struct Alarm {
+    set: Option<(Arc<Bell>, Waker)>,
+    is_waiting: bool,
+}
+
+struct Bell {
     has_rung: AtomicBool,
     task: Waker,
 }
 
-impl Wake for Alarm {
+impl Alarm {
+    #[inline]
+    fn poll<T>(
+        &mut self,
+        context: &Context<'_>,
+        poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<T> {
+        let (bell, waker) = match &mut self.set {
+            Some(set) if set.0.task.will_wake(context.waker()) => set,
+            other => {
+                let bell = Arc::new(Bell { has_rung: true.into(), task: context.waker().clone() });
+                other.insert((bell.clone(), bell.into()))
+            }
+        };
+        let has_rung =
+            bell.has_rung.load(Ordering::Relaxed) && bell.has_rung.swap(false, Ordering::Acquire);
+        if self.is_waiting && !has_rung {
+            return Poll::Pending;
+        }
+        let polled = poll(&mut Context::from_waker(waker));
+        self.is_waiting = polled.is_pending();
+        polled
+    }
+}
+
+impl Wake for Bell {
     fn wake(self: Arc<Self>) {
         self.has_rung.store(true, Ordering::Release);
         self.task.wake_by_ref();

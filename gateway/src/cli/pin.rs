@@ -14,7 +14,10 @@ use mcpgate_policy::{
     pins::{Lock, Pinned},
 };
 use serde_json::json;
-use similar::{Algorithm, udiff::unified_diff};
+use similar::{
+    algorithms::{Capture, Replace, myers},
+    group_diff_ops,
+};
 use tokio::time::Instant;
 
 use super::{
@@ -183,14 +186,23 @@ fn print_differences(setup: &Setup, old: &Lock, new: &Lock) -> usize {
                 let [before, after] = [before, after].map(|forms| {
                     forms.iter().map(|form| form.replace("\\n", "\\n\n") + "\n").collect::<String>()
                 });
-                let diff = unified_diff(Algorithm::default(), &before, &after, 2, None);
-                diff.lines()
-                    .filter(|line| !line.starts_with("@@"))
+                differences(&before, &after)
+                    .iter()
                     .for_each(|line| setup.output.line(&format!("  {line}")));
             }
         }
     }
     changes
+}
+
+/// The lines that differ, with two around them. `TextDiff` would link every algorithm there is.
+fn differences(before: &str, after: &str) -> Vec<String> {
+    let [before, after] = [before, after].map(|text| text.lines().collect::<Vec<_>>());
+    let mut found = Replace::new(Capture::new());
+    let Ok(()) = myers::diff(&mut found, &before, 0..before.len(), &after, 0..after.len());
+    let hunks = group_diff_ops(found.into_inner().into_ops(), 2);
+    let changes = hunks.iter().flatten().flat_map(|step| step.iter_changes(&before, &after));
+    changes.map(|change| format!("{}{}", change.tag(), change.value())).collect()
 }
 
 /// Whole or not at all, since a gateway may be watching it.

@@ -29,7 +29,7 @@ use super::{
 };
 use crate::{
     pipeline::{ReplyBody, Sender},
-    polling::when_woken,
+    polling::{ReadWhenWoken, when_woken},
     socket::Socket,
 };
 
@@ -123,7 +123,8 @@ where
             handler(Sender { address, is_replica }, request).inspect(|_| drop(waiting))
         }
     });
-    let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
+    let mut connection =
+        pin!(http.serve_connection(ReadWhenWoken::new(TokioIo::new(stream)), service));
     let mut is_closing = false;
     loop {
         let upset = when_woken(async {

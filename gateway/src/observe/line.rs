@@ -46,7 +46,11 @@ impl Line<'_> {
         string(&mut text, r#","caller":"#, self.caller);
         string(&mut text, r#","subject":"#, self.subject);
         string(&mut text, r#","issuer":"#, self.issuer);
-        member(&mut text, r#","groups":"#, self.groups);
+        text.extend_from_slice(br#","groups":["#);
+        for (index, group) in self.groups.iter().enumerate() {
+            string(&mut text, if index == 0 { "" } else { "," }, Some(group));
+        }
+        text.push(b']');
         string(&mut text, r#","client":"#, self.client);
         member(&mut text, r#","ip":"#, self.ip);
         string(&mut text, r#","method":"#, self.method);

@@ -52,7 +52,10 @@ impl Link {
         let mut edits = Edits::default();
         if let Some(asked) = asked {
             // The client's own spelling of its id, which masking then leaves alone.
-            edits.set(answer.root(), "id", &asked.id);
+            match answer.id() {
+                Some(id) => edits.fix(id, &asked.id),
+                None => edits.set(answer.root(), "id", &asked.id),
+            }
         }
         let (Some(asked), Shape::Result) = (asked, answer.shape) else {
             return Ok((Outcome::UpstreamError, self.redact(answer, edits, record)));

@@ -38,6 +38,7 @@ use super::{
 use crate::{
     config::ClientTls,
     outcome::chain,
+    polling::ReadWhenWoken,
     protocol::frame::{self, Body},
     state::crypto,
 };
@@ -191,7 +192,7 @@ impl Client {
         connected.get_extras(&mut extras);
         let address = extras.get().map(|info: &HttpInfo| info.remote_addr().ip());
         if !connected.is_negotiated_h2() {
-            let (sender, connection) = http1::handshake(stream).await?;
+            let (sender, connection) = http1::handshake(ReadWhenWoken::new(stream)).await?;
             tokio::spawn(connection.with_upgrades());
             return Ok(Connection { sender: Sender::Http1(sender), address });
         }

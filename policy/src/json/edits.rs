@@ -6,11 +6,23 @@ use super::{Json, Kind, quote};
 
 /// Replacements that do not overlap, by where they start and end.
 #[derive(Debug, Default)]
-pub struct Edits(BTreeMap<(usize, usize), Vec<u8>>);
+pub struct Edits {
+    changes: BTreeMap<(usize, usize), Vec<u8>>,
+    /// Where the value starts that [`Edits::fix`] found as it should be.
+    fixed: Option<usize>,
+}
 
 impl Edits {
     pub fn replace(&mut self, value: Json<'_>, json: impl Into<Vec<u8>>) {
         self.splice(value.span(), json);
+    }
+
+    /// [`Edits::replace`] that costs nothing if `value` is `json` already. Either way it is covered.
+    pub fn fix(&mut self, value: Json<'_>, json: &[u8]) {
+        match self.fixed {
+            None if value.raw() == json => self.fixed = Some(value.span().start),
+            _ => self.replace(value, json),
+        }
     }
 
     /// Gives `object` the member `name`, in place of any that it has.
@@ -19,7 +31,7 @@ impl Edits {
             return self.replace(value, json);
         }
         let closer = object.span().end.saturating_sub(1);
-        let added = self.0.entry((closer, closer)).or_default();
+        let added = self.changes.entry((closer, closer)).or_default();
         if !added.is_empty() || object.members().next().is_some() {
             added.push(b',');
         }
@@ -78,13 +90,19 @@ impl Edits {
     /// Whether an edit already replaces the start of `value`.
     pub fn covers(&self, value: Json<'_>) -> bool {
         let at = value.span().start;
-        self.0.range(..=(at, usize::MAX)).next_back().is_some_and(|((_, end), _)| at < *end)
+        self.fixed == Some(at)
+            || self
+                .changes
+                .range(..=(at, usize::MAX))
+                .next_back()
+                .is_some_and(|((_, end), _)| at < *end)
     }
 
     /// The new text of `value`, or `None` if nothing changes.
     pub fn apply(&self, value: Json<'_>) -> Option<Vec<u8>> {
+        self.changes.first_key_value()?;
         let (span, text) = (value.span(), value.document.text());
-        let edits = self.0.range((span.start, 0)..(span.end, 0));
+        let edits = self.changes.range((span.start, 0)..(span.end, 0));
         let changes =
             |((start, end), new): (&(usize, usize), &Vec<u8>)| text.get(*start..*end) != Some(new);
         if !edits.clone().any(changes) {
@@ -104,6 +122,6 @@ impl Edits {
     }
 
     pub(crate) fn splice(&mut self, span: Range<usize>, text: impl Into<Vec<u8>>) {
-        self.0.insert((span.start, span.end), text.into());
+        self.changes.insert((span.start, span.end), text.into());
     }
 }

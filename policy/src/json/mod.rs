@@ -134,6 +134,7 @@ impl<'a> Json<'a> {
     }
 
     /// [`Json::as_str`], for a key or string that is only to be compared.
+    #[inline]
     pub(crate) fn text(self) -> Cow<'a, [u8]> {
         let verbatim = self.token().verbatim(self.source()).map(Cow::from);
         verbatim
@@ -209,13 +210,22 @@ impl<'a> Json<'a> {
                 .is_none_or(is_like)
     }
 
+    #[inline]
     fn is_field(self, name: &str) -> Result<bool, Error> {
+        match self.token().verbatim(self.source()) {
+            Some(key) if key == name.as_bytes() => Ok(true),
+            Some(key) if key.len() != name.len() && key.is_ascii() => Ok(false),
+            _ => self.is_field_once_read(name),
+        }
+    }
+
+    #[cold]
+    fn is_field_once_read(self, name: &str) -> Result<bool, Error> {
         let key = self.token().string(self.source());
-        let is_it = key == name;
-        if !is_it && same_but_for_case(&key, name) {
+        if key != name && same_but_for_case(&key, name) {
             return Err(Error::CaseVariant { found: key.into(), expected: name.into() });
         }
-        Ok(is_it)
+        Ok(key == name)
     }
 
     /// [`Json::fields`], for one.

@@ -43,7 +43,9 @@ impl Outline {
     /// Refuses `Branch` where `branch` is declared: a server that ignores case would act on a value
     /// that neither schema nor rules have seen.
     pub fn check_case(&self, value: Json<'_>) -> Result<(), Error> {
-        self.check_against(&mut vec![0], 0, value)
+        let mut stack = Vec::with_capacity(16);
+        stack.push(0);
+        self.check_against(&mut stack, 0, value)
     }
 
     /// The parts that describe `value` are those from `first` on. Levels share one stack of them.
@@ -54,33 +56,45 @@ impl Outline {
         value: Json<'_>,
     ) -> Result<(), Error> {
         let mut end = first;
-        while let Some(part) = stack.get(end).and_then(|index| self.0.get(*index)) {
+        while let Some(part) = self.part(stack, end) {
             push_new(stack, first, &part.alongside);
             end += 1;
         }
-        let members = value.pairs().map(|(key, member)| (Some(key), member));
-        for (key, child) in members.chain(value.items().map(|item| (None, item))) {
-            let is_container = matches!(child.kind(), Kind::Object | Kind::Array);
-            let (name, mut is_declared) = (key.map(Json::text), false);
+        for (key, child) in value.pairs() {
+            let (name, mut is_declared) = (key.text(), false);
             for place in first..end {
-                let Some(part) = stack.get(place).and_then(|index| self.0.get(*index)) else {
-                    break;
-                };
-                let declared = name.as_deref().and_then(|name| part.properties.get(name));
+                let Some(part) = self.part(stack, place) else { break };
+                let declared = part.properties.get(&*name);
                 is_declared |= declared.is_some();
-                if is_container {
+                if is_container(child) {
                     push_new(stack, end, declared.map_or(&part.within, std::slice::from_ref));
                 }
             }
-            if let Some(key) = key.filter(|_| !is_declared).and_then(Json::as_str) {
+            if let Some(key) = (!is_declared).then(|| key.as_str()).flatten() {
                 self.check_stranger(stack.get(first..end).unwrap_or_default(), &key)?;
             }
-            if stack.len() > end {
-                self.check_against(stack, end, child)?;
-                stack.truncate(end);
+            self.descend(stack, end, child)?;
+        }
+        for item in value.items().filter(|item| is_container(*item)) {
+            for place in first..end {
+                push_new(stack, end, self.part(stack, place).map_or(&[], |part| &part.within));
             }
+            self.descend(stack, end, item)?;
         }
         Ok(())
+    }
+
+    #[inline]
+    fn descend(&self, stack: &mut Vec<usize>, first: usize, child: Json<'_>) -> Result<(), Error> {
+        if stack.len() > first {
+            self.check_against(stack, first, child)?;
+            stack.truncate(first);
+        }
+        Ok(())
+    }
+
+    fn part(&self, stack: &[usize], place: usize) -> Option<&Part> {
+        self.0.get(*stack.get(place)?)
     }
 
     fn check_stranger(&self, parts: &[usize], key: &str) -> Result<(), Error> {
@@ -92,6 +106,10 @@ impl Outline {
             None => Ok(()),
         }
     }
+}
+
+fn is_container(value: Json<'_>) -> bool {
+    matches!(value.kind(), Kind::Object | Kind::Array)
 }
 
 /// Adds those of `parts` that the stack does not have from `first` on.
