@@ -206,6 +206,8 @@ impl Reason {
         }
     }
 
+    #[cold]
+    #[inline(never)]
     pub fn because(self, message: impl Into<String>) -> Refusal {
         Refusal(Box::new(Details {
             reason: self,
@@ -306,6 +308,7 @@ impl Refusal {
 }
 
 impl From<json::Error> for Refusal {
+    #[cold]
     fn from(error: json::Error) -> Self {
         let reason = match error {
             json::Error::Utf8 | json::Error::Syntax(_) => Reason::InvalidJson,

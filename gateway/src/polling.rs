@@ -11,6 +11,7 @@ use std::{
     task::{Context, Poll, Wake, Waker},
 };
 
+use futures_util::future::BoxFuture;
 use hyper::rt::{Read, ReadBufCursor, Write};
 
 /// Goes on after the other tasks that are ready, so that calls take each step together. Unlike
@@ -31,6 +32,13 @@ pub async fn give_way() {
 #[inline(always)]
 pub fn boxed<F: Future>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
     Box::into_pin(Box::write(Box::new_uninit(), make()))
+}
+
+/// For a step that the plainest call does not take. Its state, stack and code stay out of the way.
+#[cold]
+#[inline(never)]
+pub fn aside<'a, F: Future + Send + 'a>(make: impl FnOnce() -> F) -> BoxFuture<'a, F::Output> {
+    boxed(make)
 }
 
 /// Polls `rare` only when it has asked for that, and not whenever its busy task runs.

@@ -64,3 +64,34 @@ fn no_known_secret_survives_and_other_text_is_unchanged() {
         assert!(redactor.mask_text(&text).contains(MASK), "seed {seed}: {secrets:?} in {text:?}");
     }
 }
+
+/// Escapes are sifted 64 bytes at a time, and each of these has just one that gives it away.
+#[test]
+fn one_escape_is_noticed_wherever_it_lies() {
+    let plain = "S3cretK3yValue99";
+    let encoded = BASE64_STANDARD.encode("x".repeat(39) + plain + "yy");
+    let wrapped = |ending| [&encoded[..60], ending, &encoded[60..]].concat();
+    let cases = [
+        (plain, r"S3cret\u004b3yValue99".into()),
+        (plain, r"S3cret\\u004b3yValue99".into()),
+        (plain, "S3cret%4b3yValue99".into()),
+        (plain, wrapped("\n")),
+        (plain, wrapped("\r\n")),
+        (plain, wrapped(r"\n")),
+        (plain, wrapped(r"\\r\\n")),
+        ("S3cret/K3yValue", r"S3cret\/K3yValue".into()),
+        ("S3cret\"K3yValue", r#"S3cret\"K3yValue"#.into()),
+        ("S3cret\\K3yValue", r"S3cret\\K3yValue".into()),
+        ("S3cret\nK3yValue", r"S3cret\nK3yValue".into()),
+        ("S3cret\rK3yValue", r"S3cret\rK3yValue".into()),
+        ("S3cret\tK3yValue", r"S3cret\tK3yValue".into()),
+        ("S3cretéK3yValue", r"S3cret\u00e9K3yValue".into()),
+    ];
+    for (secret, hidden) in cases {
+        let redactor = Redactor::new([secret], Vec::new()).unwrap();
+        for (before, after) in (0..140).flat_map(|before| [(before, 0), (before, 90)]) {
+            let text = [" ".repeat(before), hidden.clone(), " ".repeat(after)].concat();
+            assert!(redactor.holds_known_secret(text.as_bytes()), "{hidden:?} after {before}");
+        }
+    }
+}

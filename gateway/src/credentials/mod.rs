@@ -22,6 +22,7 @@ pub use secrets::Secrets;
 use crate::{
     config::{Config, Entry, NamedOrigins},
     outcome::Refusal,
+    polling::aside,
     store::Store,
 };
 
@@ -81,7 +82,7 @@ impl Credentials {
 
     pub async fn mint(&self, caller: &Arc<Caller>) -> Result<Minted, Refusal> {
         let bearer = match self.grants.as_ref().filter(|grants| grants.is_in_use()) {
-            Some(grants) => Box::pin(grants.bearer(caller)).await?,
+            Some(grants) => aside(|| grants.bearer(caller)).await?,
             None => None,
         };
         Ok(Minted { helper: self.injection.mint(None).await?, bearer })

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::BoxFuture};
 use http::{Request, Response};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
@@ -40,6 +40,9 @@ const MAX_HEAD_BYTES: u32 = 64 << 10;
 /// After `accept` fails, as it does when file descriptors run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 
+pub type Reply = Result<Response<ReplyBody>, Infallible>;
+type Handler = Arc<dyn Fn(Sender, Request<Incoming>) -> BoxFuture<'static, Reply> + Send + Sync>;
+
 /// Those that are open on one port.
 #[derive(Default)]
 pub struct Connections(watch::Sender<()>);
@@ -53,16 +56,13 @@ impl Connections {
 }
 
 /// Returns after `stop`, with the port closed. The connections go on.
-pub async fn accept<H, F>(
+pub async fn accept(
     listener: TcpListener,
     tls: Arc<Tls>,
     open: &Connections,
     stop: impl Future<Output = ()>,
-    handler: H,
-) where
-    H: Fn(Sender, Request<Incoming>) -> F + Clone + Send + 'static,
-    F: Future<Output = Result<Response<ReplyBody>, Infallible>> + Send + 'static,
-{
+    handler: Handler,
+) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let start = |stream, peer: SocketAddr, slot: Option<OwnedSemaphorePermit>| {
         // Boxed, since a future that is moved into another takes its room twice.
@@ -95,17 +95,13 @@ pub async fn accept<H, F>(
     }
 }
 
-async fn serve<H, F>(
+async fn serve(
     stream: TcpStream,
     address: IpAddr,
     tls: Arc<Tls>,
-    handler: H,
+    handler: Handler,
     mut closing: watch::Receiver<()>,
-) -> Result<(), BoxError>
-where
-    H: Fn(Sender, Request<Incoming>) -> F + Send + 'static,
-    F: Future<Output = Result<Response<ReplyBody>, Infallible>> + Send + 'static,
-{
+) -> Result<(), BoxError> {
     stream.set_nodelay(true)?;
     let activity = Arc::<Activity>::default();
     let socket = Socket { stream, has_written: activity.has_written.clone() };

@@ -93,7 +93,7 @@ impl Listening {
             };
             let handler =
                 move |sender, request| routes::serve(serving.load_full(), sender, request);
-            accept(main, tls.clone(), &connections, leave, handler).await;
+            accept(main, tls.clone(), &connections, leave, Arc::new(handler)).await;
             sleep(delay.min(LAST_ARRIVALS)).await;
             lasting.stopping.send_replace(true);
             if timeout(limits().drain_timeout, connections.close()).await.is_err() {
@@ -101,7 +101,7 @@ impl Listening {
             }
             current.load_full().servers.shut_down().await;
         };
-        let observe = move |_, request| admin::serve(observed.load_full(), request).map(Ok);
+        let observe = move |_, request| admin::serve(observed.load_full(), request).map(Ok).boxed();
         let sweep = async {
             loop {
                 sleep(SWEEP_INTERVAL).await;
@@ -111,7 +111,7 @@ impl Listening {
         };
         tokio::select! {
             () = serve_and_drain => {}
-            () = accept(admin, Arc::default(), &admin_connections, pending(), observe) => {}
+            () = accept(admin, Arc::default(), &admin_connections, pending(), Arc::new(observe)) => {}
             Some(()) = reload => {}
             () = ledger.sum_floods() => {}
             () = sweep => {}

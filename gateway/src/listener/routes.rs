@@ -1,6 +1,6 @@
 //! The paths of the main listener, and CORS.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version, header};
@@ -8,19 +8,17 @@ use hyper::body::Incoming;
 use tower::{Layer, ServiceExt, service_fn};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
-use super::stall::in_pieces;
+use super::{connections::Reply, stall::in_pieces};
 use crate::{
     auth::METADATA_PATH,
     config::is_valid_name,
     pages,
     pipeline::{self, Gateway, ReplyBody, Sender, whole},
-    polling::boxed,
+    polling::{aside, boxed},
     protocol::headers,
 };
 
 const TEXT: &str = "text/plain; charset=utf-8";
-
-type Reply = Result<Response<ReplyBody>, Infallible>;
 
 pub fn serve(
     gateway: Arc<Gateway>,
@@ -28,7 +26,7 @@ pub fn serve(
     request: Request<Incoming>,
 ) -> BoxFuture<'static, Reply> {
     if request.headers().contains_key(header::ORIGIN) {
-        Box::pin(with_cors(gateway, sender, request))
+        aside(|| with_cors(gateway, sender, request))
     } else {
         boxed(|| route(gateway, sender, request))
     }
@@ -63,7 +61,7 @@ async fn route(gateway: Arc<Gateway>, sender: Sender, request: Request<Incoming>
         }
         return Ok(if is_http1 { response } else { in_pieces(response) });
     }
-    Ok(Box::pin(other(gateway, sender, request)).await)
+    Ok(aside(|| other(gateway, sender, request)).await)
 }
 
 async fn other(

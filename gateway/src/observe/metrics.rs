@@ -148,10 +148,15 @@ impl<M, const N: usize> Family<M, N> {
         }
     }
 
-    pub fn with(&self, mut values: [&str; N], update: impl FnOnce(&M)) {
+    pub fn with(&self, values: [&str; N], update: impl FnOnce(&M)) {
         if let Some(metric) = self.series.read().get(&self.hasher.hash_one(values)) {
             return update(metric);
         }
+        self.with_new(values, update);
+    }
+
+    #[cold]
+    fn with_new(&self, mut values: [&str; N], update: impl FnOnce(&M)) {
         let mut series = self.series.write();
         for (label, value) in self.labels.iter().zip(&mut values) {
             if *label == "caller" && series.len() >= MAX_SERIES

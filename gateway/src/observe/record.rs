@@ -180,6 +180,7 @@ impl Record {
         failure.map_or(Ok(()), Err)
     }
 
+    #[cold]
     pub fn refused(&mut self, refusal: &Refusal) {
         if self.is_finished {
             return;
@@ -286,6 +287,7 @@ impl Record {
         }
     }
 
+    #[inline(never)]
     fn end_trace(&self, trace: &Trace, outcome: Outcome, has_failed: bool) {
         let name = self.name.as_deref().map(|name| self.shown(name));
         let name_if = |is_it: bool| name.as_deref().filter(|_| is_it);

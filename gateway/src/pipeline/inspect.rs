@@ -15,6 +15,7 @@ use crate::{
     catalog::{definitions, pinnable},
     observe::Record,
     outcome::{Outcome, Refusal},
+    polling::aside,
     protocol::{Message, Method, Revision, Shape, frame::Frame},
 };
 
@@ -64,12 +65,14 @@ impl Link {
         self.seal_tasks(&answer, Some(asked), &mut edits)?;
         match asked.method {
             Method::ListTools => {
-                Box::pin(self.filter_tools(
-                    &answer,
-                    asked.is_first_page && !has_handle,
-                    &mut edits,
-                    record,
-                ))
+                aside(|| {
+                    self.filter_tools(
+                        &answer,
+                        asked.is_first_page && !has_handle,
+                        &mut edits,
+                        record,
+                    )
+                })
                 .await?
             }
             Method::Initialize | Method::Discover => self.filter_greeting(&answer, &mut edits)?,

@@ -10,6 +10,7 @@ use super::{Gateway, link::Link};
 use crate::{
     observe::Record,
     outcome::{Reason, Refusal},
+    polling::aside,
     store::Counter,
 };
 
@@ -25,7 +26,7 @@ impl Link {
             return Ok(());
         }
         let Some((limit, wait)) =
-            Box::pin(self.gateway.lasting.vault.store.count(&counters)).await?
+            aside(|| self.gateway.lasting.vault.store.count(&counters)).await?
         else {
             return Ok(());
         };

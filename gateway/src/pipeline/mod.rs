@@ -40,7 +40,7 @@ use tokio::time::sleep;
 use crate::{
     observe::Record,
     outcome::{Reason, Refusal},
-    polling::give_way,
+    polling::{aside, give_way},
     protocol::{
         Dialect, Payload,
         frame::{self, Body, Frame},
@@ -114,7 +114,7 @@ pub async fn handle(
     let standing = match &gateway.replicas {
         Some(replicas) => {
             record.suspend();
-            match Box::pin(arrival.relay(&gateway, replicas)).await {
+            match aside(|| arrival.relay(&gateway, replicas)).await {
                 Ok(response) => return response,
                 Err(standing) => {
                     record = record.hand_over();

@@ -17,6 +17,7 @@ use crate::{
     endpoint::names,
     observe::Record,
     outcome::{Reason, Refusal},
+    polling::aside,
     protocol::{Message, Method, Shape, meta},
 };
 
@@ -30,12 +31,12 @@ impl Link {
         if message.method.subject() == Some("taskId") {
             self.require_tasks_extension()?;
             if let Some(sealed) = message.field("taskId")? {
-                Box::pin(self.open_task(sealed, edits, record)).await?;
+                aside(|| self.open_task(sealed, edits, record)).await?;
             }
         }
         if let Some(sealed) = related_task(message)? {
             // Outside a request it may name a task that the client runs itself.
-            let opened = Box::pin(self.open_task(sealed, edits, record)).await;
+            let opened = aside(|| self.open_task(sealed, edits, record)).await;
             opened.or_else(
                 |refusal| if message.shape == Shape::Request { Err(refusal) } else { Ok(()) },
             )?;
@@ -43,7 +44,7 @@ impl Link {
         if let Some(ids) = watched_tasks(message, Method::Listen)? {
             let mut refused = Vec::new();
             for sealed in ids.items() {
-                refused.push(Box::pin(self.open_task(sealed, edits, record)).await.is_err());
+                refused.push(aside(|| self.open_task(sealed, edits, record)).await.is_err());
             }
             let mut refused = refused.into_iter();
             edits.retain(ids, |_, _| refused.next() == Some(false));

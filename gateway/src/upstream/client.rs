@@ -38,7 +38,7 @@ use super::{
 use crate::{
     config::ClientTls,
     outcome::chain,
-    polling::ReadWhenWoken,
+    polling::{ReadWhenWoken, aside},
     protocol::frame::{self, Body},
     state::crypto,
 };
@@ -136,7 +136,7 @@ impl Client {
             let (mut connection, is_new) = match origin.take() {
                 Some(connection) => (connection, false),
                 None => {
-                    (Box::pin(self.connect(&uri, &origin)).await.map_err(Failure::NotSent)?, true)
+                    (aside(|| self.connect(&uri, &origin)).await.map_err(Failure::NotSent)?, true)
                 }
             };
             let copy =

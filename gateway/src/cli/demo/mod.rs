@@ -5,6 +5,7 @@ mod tour;
 
 use std::{fs, future::pending, net::Ipv4Addr, sync::Arc};
 
+use futures_util::FutureExt;
 use tokio::{net::TcpListener, sync::oneshot};
 use tour::{Tour, say};
 
@@ -32,10 +33,8 @@ pub async fn run(once: bool) -> anyhow::Result<()> {
     let Setup { config, secrets, .. } =
         Setup::new(config::load(std::slice::from_ref(&file), environment))?.require_valid()?;
     tokio::spawn(async move {
-        accept(server, Arc::default(), &Default::default(), pending(), move |_, request| {
-            server::serve(server_key.clone(), request)
-        })
-        .await;
+        let handler = move |_, request| server::serve(server_key.clone(), request).boxed();
+        accept(server, Arc::default(), &Default::default(), pending(), Arc::new(handler)).await;
     });
 
     let (directions, interrupted) = (Directions::of(&config), stop_signal()?);
