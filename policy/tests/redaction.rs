@@ -70,7 +70,8 @@ fn no_known_secret_survives_and_other_text_is_unchanged() {
 fn one_escape_is_noticed_wherever_it_lies() {
     let plain = "S3cretK3yValue99";
     let encoded = BASE64_STANDARD.encode("x".repeat(39) + plain + "yy");
-    let wrapped = |ending| [&encoded[..60], ending, &encoded[60..]].concat();
+    let (line, rest) = encoded.split_at(60);
+    let wrapped = |ending| [line, ending, rest].concat();
     let cases = [
         (plain, r"S3cret\u004b3yValue99".into()),
         (plain, r"S3cret\\u004b3yValue99".into()),

@@ -29,6 +29,8 @@ pub struct Redactor {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Seek {
+    /// Enough to tell whether there is a known one.
+    AnyKnown,
     Known,
     All,
     /// Detectors wait for the next layer: to `\S+`, the escape `\n` is no end of line.
@@ -59,7 +61,7 @@ impl Redactor {
 
     /// Whether `text` holds a secret that the gateway knows. Detectors play no part.
     pub fn holds_known_secret(&self, text: &[u8]) -> bool {
-        !self.known.is_empty() && !self.find(text, Seek::Known, LAYERS).is_empty()
+        !self.known.is_empty() && !self.find(text, Seek::AnyKnown, LAYERS).is_empty()
     }
 
     pub fn mask_text<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -109,9 +111,13 @@ impl Redactor {
     fn find(&self, text: &[u8], seek: Seek, layers: usize) -> Vec<Range<usize>> {
         let mut spans = Vec::new();
         self.known.iter().for_each(|known| known.find(text, &mut spans));
+        if seek == Seek::AnyKnown && !spans.is_empty() {
+            return spans;
+        }
         let sought =
             self.known.iter().map(|known| known.alphabet).fold(Alphabet::default(), Alphabet::or);
-        let has_detectors = seek != Seek::Known && !self.detectors.is_empty();
+        let has_detectors =
+            matches!(seek, Seek::All | Seek::AllOnceUnescaped) && !self.detectors.is_empty();
         if spans.is_empty() && !has_detectors && !harmless::could_reveal(text, sought) {
             return spans;
         }
@@ -119,7 +125,7 @@ impl Redactor {
             spans.extend(self.detectors.iter().flat_map(|detector| detector.find(text)));
         }
         if let Some(decoded) = layers.checked_sub(1).and_then(|_| layers::decode(text)) {
-            let seek = if seek == Seek::Known { seek } else { Seek::All };
+            let seek = if seek == Seek::AllOnceUnescaped { Seek::All } else { seek };
             let below = self.find(&decoded, seek, layers - 1);
             spans = layers::align(text, spans, below);
         }
