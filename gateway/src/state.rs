@@ -75,7 +75,8 @@ impl StateDir<'_> {
         let mut leaf = parameters("mcpgate", names, 820)?;
         leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         leaf.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        // Each handshake signs with it, and the default curve takes several times as long.
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         let certificate = leaf.signed_by(&key, &Issuer::new(ca, ca_key))?;
 
         Ok(CertifiedKey::from_der(

@@ -77,7 +77,7 @@ impl Authority {
 
     /// A certificate for this machine, and its key, in PEM.
     pub fn issue(&self) -> (String, String) {
-        let key = KeyPair::generate().unwrap();
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
         let params =
             CertificateParams::new(["localhost", "127.0.0.1", "client.example"].map(String::from))
                 .unwrap();
