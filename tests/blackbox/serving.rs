@@ -65,6 +65,23 @@ async fn a_path_that_nearly_matches_is_never_served_without_authentication() {
 }
 
 #[tokio::test]
+async fn metrics_on_loopback_are_not_served_under_a_foreign_name() {
+    let mock = Mock::plain().await;
+    let gate = serve(mock.config("")).await;
+    for (path, host, status) in [
+        ("/metrics", "localhost:9090", 200),
+        ("/metrics", "[::1]:9090", 200),
+        ("/metrics", "192.0.2.7:9090", 200),
+        ("/metrics", "rebound.example:9090", 403),
+        ("/metrics", "127.0.0.1.rebound.example", 403),
+        ("/readyz", "balancer.example", 200),
+    ] {
+        let client = Client::new(&gate.admin_url(path), "").header("host", host);
+        assert_eq!(client.get().await.status, status, "{host}{path}");
+    }
+}
+
+#[tokio::test]
 async fn checks_host_and_origin_and_answers_cors() {
     let mock = Mock::plain().await;
     let gate = serve(

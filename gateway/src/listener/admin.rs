@@ -1,6 +1,6 @@
 //! `adminListen`: metrics and probes.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
@@ -9,15 +9,25 @@ use strum::IntoEnumIterator;
 use tokio::{sync::Mutex, task::spawn_blocking};
 
 use crate::{
-    config::Unusable,
-    pipeline::{Gateway, ReplyBody, whole},
+    config::{Unusable, is_loopback},
+    pipeline::{Gateway, ReplyBody, addressed, whole},
 };
 
 /// A scrape resets gauges, which another must not see half filled.
 static SCRAPING: Mutex<()> = Mutex::const_new(());
 
-pub async fn serve(gateway: Arc<Gateway>, request: Request<Incoming>) -> Response<ReplyBody> {
-    let (status, text) = match request.uri().path() {
+pub async fn serve(
+    gateway: Arc<Gateway>,
+    is_private: bool,
+    request: Request<Incoming>,
+) -> Response<ReplyBody> {
+    let head = request.into_parts().0;
+    let (status, text) = match head.uri.path() {
+        // A web page can point a name of its own at loopback, and would then read who calls what.
+        "/metrics" if is_private && is_foreign_name(addressed(&head).1) => (
+            StatusCode::FORBIDDEN,
+            "On loopback, ask for /metrics by localhost or an IP address.\n".into(),
+        ),
         // Many series take long to write, and calls should not wait for that.
         "/metrics" => {
             let _turn = SCRAPING.lock().await;
@@ -33,6 +43,12 @@ pub async fn serve(gateway: Arc<Gateway>, request: Request<Incoming>) -> Respons
         _ => (StatusCode::NOT_FOUND, "There are /metrics, /healthz and /readyz.\n".into()),
     };
     whole(status, "text/plain; version=0.0.4; charset=utf-8", text)
+}
+
+fn is_foreign_name(host: &str) -> bool {
+    !host.is_empty()
+        && !is_loopback(host)
+        && host.trim_matches(['[', ']']).parse::<IpAddr>().is_err()
 }
 
 fn metrics(gateway: &Gateway) -> String {

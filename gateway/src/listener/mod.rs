@@ -75,7 +75,7 @@ impl Listening {
 
     /// Serves until `stop`, and then lets open calls finish.
     pub async fn serve(self, reloader: Option<Reloader>, stop: impl Future<Output = Leave>) {
-        let Self { current, address, main, admin, tls, .. } = self;
+        let Self { current, address, admin_address, main, admin, tls } = self;
         let (connections, admin_connections) = (Connections::default(), Connections::default());
         let (serving, observed) = (current.clone(), current.clone());
         let (lasting, ledger) = (current.load().lasting.clone(), current.load().ledger.clone());
@@ -101,7 +101,11 @@ impl Listening {
             }
             current.load_full().servers.shut_down().await;
         };
-        let observe = move |_, request| admin::serve(observed.load_full(), request).map(Ok).boxed();
+        let observe = move |_, request| {
+            admin::serve(observed.load_full(), admin_address.ip().is_loopback(), request)
+                .map(Ok)
+                .boxed()
+        };
         let sweep = async {
             loop {
                 sleep(SWEEP_INTERVAL).await;

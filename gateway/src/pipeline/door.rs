@@ -45,13 +45,7 @@ impl Door {
     }
 
     pub fn check(&self, head: &Parts) -> Result<(), Refusal> {
-        let authority = head.uri.authority().map(|authority| authority.as_str());
-        let authority =
-            authority.or_else(|| head.headers.get(header::HOST)?.to_str().ok()).unwrap_or_default();
-        let host = authority
-            .rsplit_once(':')
-            .filter(|(_, port)| port.parse::<u16>().is_ok())
-            .map_or(authority, |(host, _)| host);
+        let (authority, host) = addressed(head);
         if !host.trim_end_matches('.').eq_ignore_ascii_case(&self.host) && !is_loopback(host) {
             let cause =
                 format!("got {host:?}, expected publicUrl's {:?} or a loopback name", self.host);
@@ -118,6 +112,18 @@ impl Door {
         }
         address
     }
+}
+
+/// The `Host` of a request, with and without its port.
+pub fn addressed(head: &Parts) -> (&str, &str) {
+    let authority = head.uri.authority().map(|authority| authority.as_str());
+    let authority =
+        authority.or_else(|| head.headers.get(header::HOST)?.to_str().ok()).unwrap_or_default();
+    let host = authority
+        .rsplit_once(':')
+        .filter(|(_, port)| port.parse::<u16>().is_ok())
+        .map_or(authority, |(host, _)| host);
+    (authority, host)
 }
 
 fn hops(headers: &HeaderMap) -> impl Iterator<Item = &str> {

@@ -28,7 +28,7 @@ mod watch;
 use std::{sync::Arc, time::Duration};
 
 pub use account::connect_tag;
-pub use door::Sender;
+pub use door::{Sender, addressed};
 use exchange::{Exchange, Input};
 pub use gateway::Gateway;
 use http::{Method as Verb, Request, Response, header, request::Parts};
