@@ -37,7 +37,7 @@ pub fn boxed<F: Future>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
 /// For a step that the plainest call does not take. Its state, stack and code stay out of the way.
 #[cold]
 #[inline(never)]
-pub fn aside<'a, F: Future + Send + 'a>(make: impl FnOnce() -> F) -> BoxFuture<'a, F::Output> {
+pub fn apart<'a, F: Future + Send + 'a>(make: impl FnOnce() -> F) -> BoxFuture<'a, F::Output> {
     boxed(make)
 }
 

@@ -15,7 +15,7 @@ use crate::{
     config::{Auth, Config, Issuer, NO_ISSUER, local_caller},
     credentials::Vault,
     outcome::{Outcome, Reason, Refusal},
-    polling::aside,
+    polling::apart,
     state::{StateDir, sha256},
     store::{Key, Store},
 };
@@ -96,7 +96,7 @@ impl Authenticator {
             Some(verified) => verified,
             None => match self.api_keys.get(&sha256(token.as_bytes())) {
                 Some(caller) => return Ok(caller.clone()),
-                None => aside(|| self.verify(token)).await?,
+                None => apart(|| self.verify(token)).await?,
             },
         };
         verified.caller_at(&self.origin, path)

@@ -34,7 +34,7 @@ pub use session::{Session, Sessions};
 use crate::{
     config::Transport,
     outcome::{Reason, Refusal},
-    polling::aside,
+    polling::apart,
     protocol::{Dialect, Message, Revision, Shape, code},
     upstream::{Outbound, Post, Replies, Route, Upstream},
 };
@@ -117,10 +117,10 @@ impl Bridge {
     ) -> Result<Replies, Refusal> {
         self.upstream.grants().into_iter().for_each(|grants| grants.meet(&client.caller));
         match (&client.kept, outbound) {
-            (Some(session), _) => aside(|| self.serve_session(client, session, outbound)).await,
+            (Some(session), _) => apart(|| self.serve_session(client, session, outbound)).await,
             (None, Outbound::Message(post)) if !client.dialect.revision.has_sessions() => {
                 if !self.is_stateless.load(Ordering::Relaxed)
-                    && let Some(replies) = aside(|| self.serve_stateless(client, post)).await?
+                    && let Some(replies) = apart(|| self.serve_stateless(client, post)).await?
                 {
                     return Ok(replies);
                 }
@@ -129,7 +129,7 @@ impl Bridge {
                     return replies;
                 }
                 // The server may have been replaced by an older one. The next request finds out.
-                let (replies, is_other_era) = aside(|| screen(replies, Revision::STATELESS)).await;
+                let (replies, is_other_era) = apart(|| screen(replies, Revision::STATELESS)).await;
                 if is_other_era && self.is_stateless.swap(false, Ordering::Relaxed) {
                     self.pool.close_stateless();
                 }

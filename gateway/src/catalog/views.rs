@@ -12,7 +12,7 @@ use super::{Catalog, Listed, MAX_LIFETIME, checker::Checker, lifetime};
 use crate::{
     bridge::{Bridge, Client, Pages},
     outcome::{Reason, Refusal},
-    polling::aside,
+    polling::apart,
     protocol::{Message, Method},
     state::sha256,
 };
@@ -95,7 +95,7 @@ impl Catalogs {
                 return Ok(catalog.clone());
             }
         }
-        aside(|| self.learn(&view, route, now)).await
+        apart(|| self.learn(&view, route, now)).await
     }
 
     /// Before a call that came at `since` is refused: a catalog learned after that, if it may be had.

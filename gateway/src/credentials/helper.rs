@@ -24,7 +24,7 @@ use super::{
 use crate::{
     config::Entry,
     outcome::{Reason, Refusal},
-    polling::aside,
+    polling::apart,
     protocol::headers,
 };
 
@@ -84,7 +84,7 @@ impl Helper {
             }
             _ => {}
         }
-        let minted = aside(|| self.run()).await.map(Arc::new);
+        let minted = apart(|| self.run()).await.map(Arc::new);
         self.latest.store(minted.as_ref().ok().cloned());
         *last_failure = minted.as_ref().err().map(|refusal| (Instant::now(), refusal.clone()));
         minted

@@ -22,7 +22,7 @@ pub use secrets::Secrets;
 use crate::{
     config::{Config, Entry, NamedOrigins},
     outcome::Refusal,
-    polling::aside,
+    polling::apart,
     store::Store,
 };
 
@@ -82,7 +82,7 @@ impl Credentials {
 
     pub async fn mint(&self, caller: &Arc<Caller>) -> Result<Minted, Refusal> {
         let bearer = match self.grants.as_ref().filter(|grants| grants.is_in_use()) {
-            Some(grants) => aside(|| grants.bearer(caller)).await?,
+            Some(grants) => apart(|| grants.bearer(caller)).await?,
             None => None,
         };
         Ok(Minted { helper: self.injection.mint(None).await?, bearer })

@@ -1,15 +1,16 @@
 //! `adminListen`: metrics and probes.
 
-use std::{net::IpAddr, sync::Arc};
+use std::sync::Arc;
 
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use mcpgate_policy::tool::Flaw;
 use strum::IntoEnumIterator;
 use tokio::{sync::Mutex, task::spawn_blocking};
+use url::Host;
 
 use crate::{
-    config::{Unusable, is_loopback},
+    config::Unusable,
     pipeline::{Gateway, ReplyBody, addressed, whole},
 };
 
@@ -46,9 +47,7 @@ pub async fn serve(
 }
 
 fn is_foreign_name(host: &str) -> bool {
-    !host.is_empty()
-        && !is_loopback(host)
-        && host.trim_matches(['[', ']']).parse::<IpAddr>().is_err()
+    matches!(Host::parse(host), Ok(Host::Domain(name)) if name != "localhost")
 }
 
 fn metrics(gateway: &Gateway) -> String {

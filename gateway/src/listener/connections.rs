@@ -121,12 +121,12 @@ async fn serve(
     });
     let mut connection =
         pin!(http.serve_connection(ReadWhenWoken::new(TokioIo::new(stream)), service));
-    let mut is_closing = false;
+    let (mut stalled, mut is_closing) = (pin!(activity.stalled()), false);
     loop {
         let upset = when_woken(async {
             tokio::select! {
                 _ = closing.changed(), if !is_closing => Ok(()),
-                () = activity.stalled() => Err("it was idle, or its client did not read"),
+                () = &mut stalled => Err("it was idle, or its client did not read"),
             }
         });
         tokio::select! { biased; upset = upset => upset?, served = &mut connection => return served }

@@ -101,10 +101,9 @@ impl Listening {
             }
             current.load_full().servers.shut_down().await;
         };
+        let is_private = admin_address.ip().to_canonical().is_loopback();
         let observe = move |_, request| {
-            admin::serve(observed.load_full(), admin_address.ip().is_loopback(), request)
-                .map(Ok)
-                .boxed()
+            admin::serve(observed.load_full(), is_private, request).map(Ok).boxed()
         };
         let sweep = async {
             loop {

@@ -14,7 +14,7 @@ use crate::{
     config::is_valid_name,
     pages,
     pipeline::{self, Gateway, ReplyBody, Sender, whole},
-    polling::{aside, boxed},
+    polling::{apart, boxed},
     protocol::headers,
 };
 
@@ -26,7 +26,7 @@ pub fn serve(
     request: Request<Incoming>,
 ) -> BoxFuture<'static, Reply> {
     if request.headers().contains_key(header::ORIGIN) {
-        aside(|| with_cors(gateway, sender, request))
+        apart(|| with_cors(gateway, sender, request))
     } else {
         boxed(|| route(gateway, sender, request))
     }
@@ -61,7 +61,7 @@ async fn route(gateway: Arc<Gateway>, sender: Sender, request: Request<Incoming>
         }
         return Ok(if is_http1 { response } else { in_pieces(response) });
     }
-    Ok(aside(|| other(gateway, sender, request)).await)
+    Ok(apart(|| other(gateway, sender, request)).await)
 }
 
 async fn other(

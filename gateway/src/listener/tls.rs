@@ -21,7 +21,7 @@ use crate::{
 
 /// The first byte of a TLS handshake, with which no HTTP request starts.
 const HANDSHAKE: u8 = 0x16;
-/// How much of a large reply is encrypted for one write. Each write can wake the client.
+/// How much of a large reply is encrypted for one write, and so held for a client that does not read.
 const WRITE_BYTES: usize = 128 << 10;
 
 /// What new connections get. By default that is no TLS at all.

@@ -16,7 +16,7 @@ use crate::{
     endpoint::names,
     oauth::digest,
     outcome::{Reason, Refusal},
-    polling::aside,
+    polling::apart,
     protocol::{Message, Revision, code},
 };
 
@@ -34,7 +34,7 @@ impl Link {
 
     pub async fn lacks_account(&self) -> Result<bool, Refusal> {
         match self.accounts().filter(|grants| grants.is_in_use()) {
-            Some(grants) => Ok(!aside(|| grants.is_connected(&self.route.caller)).await?),
+            Some(grants) => Ok(!apart(|| grants.is_connected(&self.route.caller)).await?),
             None => Ok(false),
         }
     }

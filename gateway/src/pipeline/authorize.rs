@@ -17,7 +17,7 @@ use crate::{
     endpoint::names,
     observe::Record,
     outcome::{Outcome, Reason, Refusal},
-    polling::aside,
+    polling::apart,
     protocol::{Message, Method, Shape, budget::ALLOWANCE, headers},
 };
 
@@ -118,7 +118,7 @@ impl Link {
                     Outcome::UnknownTool | Outcome::HeaderMismatch | Outcome::PinChanged
                 ) || refusal.reason == Reason::SchemaMismatch =>
             {
-                match aside(|| catalogs.relearn(&self.route, started)).await {
+                match apart(|| catalogs.relearn(&self.route, started)).await {
                     Some(catalog) => judge(catalog).await,
                     None => Err(refusal),
                 }

@@ -15,7 +15,7 @@ use crate::{
     catalog::{definitions, pinnable},
     observe::Record,
     outcome::{Outcome, Refusal},
-    polling::aside,
+    polling::apart,
     protocol::{Message, Method, Revision, Shape, frame::Frame},
 };
 
@@ -65,7 +65,7 @@ impl Link {
         self.seal_tasks(&answer, Some(asked), &mut edits)?;
         match asked.method {
             Method::ListTools => {
-                aside(|| {
+                apart(|| {
                     self.filter_tools(
                         &answer,
                         asked.is_first_page && !has_handle,

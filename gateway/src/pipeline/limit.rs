@@ -10,7 +10,7 @@ use super::{Gateway, link::Link};
 use crate::{
     observe::Record,
     outcome::{Reason, Refusal},
-    polling::aside,
+    polling::apart,
     store::Counter,
 };
 
@@ -26,7 +26,7 @@ impl Link {
             return Ok(());
         }
         let Some((limit, wait)) =
-            aside(|| self.gateway.lasting.vault.store.count(&counters)).await?
+            apart(|| self.gateway.lasting.vault.store.count(&counters)).await?
         else {
             return Ok(());
         };

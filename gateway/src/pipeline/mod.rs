@@ -40,7 +40,7 @@ use tokio::time::sleep;
 use crate::{
     observe::Record,
     outcome::{Reason, Refusal},
-    polling::{aside, give_way},
+    polling::{apart, give_way},
     protocol::{
         Dialect, Payload,
         frame::{self, Body, Frame},
@@ -114,7 +114,7 @@ pub async fn handle(
     let standing = match &gateway.replicas {
         Some(replicas) => {
             record.suspend();
-            match aside(|| arrival.relay(&gateway, replicas)).await {
+            match apart(|| arrival.relay(&gateway, replicas)).await {
                 Ok(response) => return response,
                 Err(standing) => {
                     record = record.hand_over();
@@ -148,7 +148,7 @@ async fn admit(
     let inputs = match head.method {
         Verb::POST => {
             frame = read(gateway, head, body, &caller).await?;
-            // Reading the body has woken this task again, and nothing is cheaper to poll than this.
+            // hyper has asked for another poll. Later, that would pass through the whole pipeline in vain.
             give_way().await;
             messages(head, Payload::parse_to_keep(frame.clone(), &gateway.requests, &caller)?)?
         }

@@ -17,7 +17,7 @@ use crate::{
     endpoint::names,
     observe::Record,
     outcome::{Reason, Refusal},
-    polling::aside,
+    polling::apart,
     protocol::{Message, Method, Shape, meta},
 };
 
@@ -31,12 +31,12 @@ impl Link {
         if message.method.subject() == Some("taskId") {
             self.require_tasks_extension()?;
             if let Some(sealed) = message.field("taskId")? {
-                aside(|| self.open_task(sealed, edits, record)).await?;
+                apart(|| self.open_task(sealed, edits, record)).await?;
             }
         }
         if let Some(sealed) = related_task(message)? {
             // Outside a request it may name a task that the client runs itself.
-            let opened = aside(|| self.open_task(sealed, edits, record)).await;
+            let opened = apart(|| self.open_task(sealed, edits, record)).await;
             opened.or_else(
                 |refusal| if message.shape == Shape::Request { Err(refusal) } else { Ok(()) },
             )?;
@@ -44,7 +44,7 @@ impl Link {
         if let Some(ids) = watched_tasks(message, Method::Listen)? {
             let mut refused = Vec::new();
             for sealed in ids.items() {
-                refused.push(aside(|| self.open_task(sealed, edits, record)).await.is_err());
+                refused.push(apart(|| self.open_task(sealed, edits, record)).await.is_err());
             }
             let mut refused = refused.into_iter();
             edits.retain(ids, |_, _| refused.next() == Some(false));

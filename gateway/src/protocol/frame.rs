@@ -22,7 +22,7 @@ use tower_http::decompression::{Decompression, DecompressionBody};
 use super::budget::{ALLOWANCE, Holder, Pool, Reservation};
 use crate::{
     outcome::{Reason, Refusal, chain},
-    polling::aside,
+    polling::apart,
 };
 
 /// A request's or a reply's body, decoded.
@@ -151,7 +151,7 @@ impl Bounds {
             let holders = [Holder::Caller(caller.key())]
                 .into_iter()
                 .chain(self.server.clone().map(Holder::Server));
-            *reservation = Some(aside(|| self.pool.reserve(holders.collect(), most)).await?);
+            *reservation = Some(apart(|| self.pool.reserve(holders.collect(), most)).await?);
         }
         Ok(())
     }
@@ -190,7 +190,7 @@ pub async fn decoded(headers: &mut HeaderMap, body: Incoming) -> Body {
     let echo = service_fn(|request: Request<Response<Incoming>>| {
         ready(Ok::<_, Infallible>(request.into_body()))
     });
-    let Ok(decoded) = aside(|| Decompression::new(echo).oneshot(Request::new(encoded))).await;
+    let Ok(decoded) = apart(|| Decompression::new(echo).oneshot(Request::new(encoded))).await;
     let (head, body) = decoded.into_parts();
     *headers = head.headers;
     let is_decoded =

@@ -58,7 +58,7 @@ pub fn is_reserved(name: &HeaderName) -> bool {
 }
 
 pub fn has_media_type(headers: &HeaderMap, expected: &str) -> bool {
-    let value = headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes);
+    let value = headers.get(header::CONTENT_TYPE).map(|value| value.as_bytes().trim_ascii());
     value.and_then(|value| value.split_at_checked(expected.len())).is_some_and(|(kind, rest)| {
         kind.eq_ignore_ascii_case(expected.as_bytes())
             && matches!(rest.trim_ascii_start(), [] | [b';', ..])

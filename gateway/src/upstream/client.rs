@@ -38,7 +38,7 @@ use super::{
 use crate::{
     config::ClientTls,
     outcome::chain,
-    polling::{ReadWhenWoken, aside},
+    polling::{ReadWhenWoken, apart},
     protocol::frame::{self, Body},
     state::crypto,
 };
@@ -136,7 +136,7 @@ impl Client {
             let (mut connection, is_new) = match origin.take() {
                 Some(connection) => (connection, false),
                 None => {
-                    (aside(|| self.connect(&uri, &origin)).await.map_err(Failure::NotSent)?, true)
+                    (apart(|| self.connect(&uri, &origin)).await.map_err(Failure::NotSent)?, true)
                 }
             };
             let copy =

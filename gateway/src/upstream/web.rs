@@ -18,7 +18,7 @@ use crate::{
     config::{ClientTls, Entry, Transport},
     credentials::{Credentials, Minted},
     outcome::{Reason, Refusal, chain},
-    polling::aside,
+    polling::apart,
     protocol::{frame::Body, headers},
 };
 
@@ -88,7 +88,7 @@ impl Web {
             let headers = response.into_parts().0.headers;
             let renewed = match may_renew {
                 true => {
-                    aside(|| self.credentials.renew(&route.caller, &minted, status, &headers))
+                    apart(|| self.credentials.renew(&route.caller, &minted, status, &headers))
                         .await?
                 }
                 false => None,

@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 
 use crate::stops::{Sieve, Window};
 
-/// Stops where a string ends or goes wrong, and at none of its valid escapes.
+/// Stops where a string ends or goes wrong, and at none of the escapes that [`decode`] reads.
 #[derive(Default)]
 pub struct StringEnd {
     /// 1 if the block before ended with the start of an escape.

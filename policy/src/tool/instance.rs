@@ -27,7 +27,7 @@ const STEPS_BETWEEN_LOOKS: usize = 256;
 
 #[derive(Default)]
 pub struct Clock {
-    /// Since the last look at the time. It stays above the interval once the validator should end.
+    /// Since the last look at the time. It stays at or above the interval once the validator should end.
     steps: Cell<usize>,
     started: Cell<Option<Instant>>,
     has_run_out: Cell<bool>,

@@ -29,7 +29,7 @@ use crate::{
     bridge::Session,
     observe::Record,
     outcome::{Outcome, Reason, Refusal},
-    polling::{aside, boxed},
+    polling::{apart, boxed},
     protocol::{Dialect, Message, Method, Revision, Shape, headers, sse::Event},
     upstream::{Outbound, Post, Replies},
 };
@@ -136,13 +136,13 @@ impl Exchange {
                 boxed(|| self.forward(message)).await.map(Some)
             }
             Stage::Received(Input::Member(Err(refusal))) => Err(refusal.into()),
-            Stage::Received(Input::Listen) => aside(|| self.listen()).await.map(Some),
-            Stage::Received(Input::Close) => aside(|| self.close()).await.map(Some),
-            Stage::Approving(waiting) => aside(|| self.await_approval(*waiting)).await.map(Some),
+            Stage::Received(Input::Listen) => apart(|| self.listen()).await.map(Some),
+            Stage::Received(Input::Close) => apart(|| self.close()).await.map(Some),
+            Stage::Approving(waiting) => apart(|| self.await_approval(*waiting)).await.map(Some),
             Stage::Relaying(link, replies) => self.relay(link, replies).await,
             Stage::Watching(mut watch) => {
                 self.gateway.catch_up();
-                let event = aside(|| watch.next(&mut self.record)).await?;
+                let event = apart(|| watch.next(&mut self.record)).await?;
                 self.stage = Stage::Watching(watch);
                 Ok(Some(Delivery::Event(event)))
             }
@@ -196,10 +196,10 @@ impl Exchange {
         }
         match seat.route(&message, &mut self.record)? {
             Destination::One(link) if self.may_lack_account(&link, &message) => {
-                aside(|| self.pass_with_account(link, headers, message)).await
+                apart(|| self.pass_with_account(link, headers, message)).await
             }
             Destination::One(link) => self.pass(link, headers, message).await,
-            Destination::All(seat) => aside(|| self.answer_for_all(seat, message)).await,
+            Destination::All(seat) => apart(|| self.answer_for_all(seat, message)).await,
         }
     }
 
@@ -246,7 +246,7 @@ impl Exchange {
             is_repeatable: self.asked.as_ref().is_some_and(Asked::is_repeatable),
         };
         if message.method == Method::Initialize {
-            aside(|| self.initialize(link, post)).await
+            apart(|| self.initialize(link, post)).await
         } else {
             self.send(link, Outbound::Message(post)).await
         }
