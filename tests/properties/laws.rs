@@ -13,7 +13,7 @@ use mcpgate_policy::{
     caller::Caller,
     json::{Document, Edits, Error, Kind},
     redact::{MASK, Redactor},
-    rules::{Arguments, Condition, Effect, Policy, Question, Rule, Scope, Target},
+    rules::{Arguments, Condition, Effect, Policy, Question, Rule, Scope, Target, Verdict},
     variables::{self, CallerField, Piece, Template},
 };
 use serde_json::Value;
@@ -235,7 +235,8 @@ fn rule(bytes: &[u8; 4]) -> Rule {
     }
 }
 
-/// A hidden tool is never callable, a listed one is, order does not matter, and a replay never errs.
+/// A hidden tool is never callable, a listed one is, order does not matter, a replay never errs,
+/// and the index changes no verdict on a dead rule.
 fn rules(input: &[u8]) {
     let default = if input.len().is_multiple_of(2) { Effect::Deny } else { Effect::Allow };
     let written = || input.as_chunks().0.iter().take(14);
@@ -243,6 +244,17 @@ fn rules(input: &[u8]) {
         Policy::new(default, written().map(rule).collect()),
         Policy::new(default, written().rev().map(rule).collect()),
     );
+    let dead = |policy: &Policy, rule| {
+        policy.dead_rules().iter().any(|(dead, _)| std::ptr::eq(*dead, rule))
+    };
+    if let Some((bytes, judged)) = written().zip(policy.rules()).next() {
+        // Two rules are too few for the index.
+        let pair = |other| Policy::new(default, vec![rule(bytes), rule(other)]);
+        let is_dead = written().map(pair).any(|pair| dead(&pair, &pair.rules()[0]));
+        assert_eq!(dead(&policy, judged), is_dead, "{judged:?}");
+    }
+    let singles: Vec<_> =
+        written().map(|bytes| Policy::new(Effect::Allow, vec![rule(bytes)])).collect();
     let all_arguments =
         ["{}", r#"{"a":1}"#, r#"{"a":2}"#].map(|text| parse(text.as_bytes()).unwrap());
     let reads_arguments = policy
@@ -274,6 +286,8 @@ fn rules(input: &[u8]) {
                 is_listed != verdict.denies() || is_listed && reads_arguments,
                 "{name} {verdict:?}"
             );
+            let denies = |single: &Policy| single.decide(question).verdict == Verdict::DeniedByRule;
+            assert!(verdict.denies() || !singles.iter().any(denies), "the index lost a rule");
             assert_eq!(verdict.effect(), reversed.decide(question).verdict.effect());
             for recorded in [question, Question { arguments: Arguments::Any, ..question }] {
                 assert!(

@@ -2,7 +2,8 @@
 
 use std::ptr;
 
-use super::{Effect, Globs, Policy, Question, Rule, Target, Truth, scope::Part};
+use super::{Effect, Globs, Policy, Question, Rule, Scope, Target, Truth, scope::Part};
+use crate::caller::Caller;
 
 /// How one rule stands to a question.
 #[derive(Debug)]
@@ -47,7 +48,6 @@ impl Policy {
     pub fn dead_rules(&self) -> Vec<(&Rule, String)> {
         let is_final =
             |rule: &&Rule| rule.effect != Effect::Allow && rule.when.is_none() && !rule.is_shadow;
-        let finals: Vec<_> = self.rules.iter().filter(is_final).collect();
         let why = |rule: &Rule| {
             if rule.scope.is_empty() {
                 return Some("one of its lists is empty".into());
@@ -60,8 +60,10 @@ impl Policy {
                 other.effect > rule.effect
                     && (other.effect == Effect::Deny || rule.require_scopes.is_empty())
             };
-            let other =
-                finals.iter().find(|other| outranks(other) && other.scope.includes(&rule.scope))?;
+            let other = self
+                .could_include(&rule.scope)
+                .filter(is_final)
+                .find(|other| outranks(other) && other.scope.includes(&rule.scope))?;
             Some(format!(
                 "the rule {} {} all that it covers",
                 other.name,
@@ -69,6 +71,19 @@ impl Policy {
             ))
         };
         self.rules.iter().filter_map(|rule| Some((rule, why(rule)?))).collect()
+    }
+
+    /// A rule that covers all that `scope` does also matches any of its patterns, taken as text.
+    fn could_include(&self, scope: &Scope) -> impl Iterator<Item = &Rule> {
+        let [subject, group, server, tool] =
+            [&scope.subjects, &scope.groups, &scope.servers, &scope.tools]
+                .map(|globs| globs.as_ref()?.patterns().next());
+        let caller = Caller {
+            subject: subject.unwrap_or_default(),
+            groups: Vec::from_iter(group),
+            ..Caller::default()
+        };
+        self.candidates(&caller, &server.unwrap_or_default(), tool.as_deref())
     }
 }
 

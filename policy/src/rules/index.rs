@@ -1,11 +1,12 @@
 //! Rules out most of a long list of rules without looking at them. It never rules one in.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, hash::BuildHasher};
 
 use aho_corasick::AhoCorasick;
 use fixedbitset::FixedBitSet;
+use foldhash::{HashMap, quality::RandomState};
 
-use super::{Globs, Rule, Scope};
+use super::{Globs, Rule, Scope, scope::Literal};
 use crate::caller::Caller;
 
 /// Looking at this many rules costs no more than one sieve.
@@ -22,7 +23,9 @@ pub(super) struct Index {
 
 impl Index {
     pub fn new(rules: &[Rule]) -> Self {
-        let sieve = |field: fn(&Scope) -> &Option<Globs>| Sieve::new(rules, field);
+        let sieve = |field: fn(&Scope) -> &Option<Globs>| {
+            if rules.len() > FEW { Sieve::new(rules, field) } else { Sieve::default() }
+        };
         Self {
             all: (0..rules.len()).collect(),
             servers: sieve(|scope| &scope.servers),
@@ -51,39 +54,62 @@ impl Index {
     }
 }
 
-/// Finds the rules whose field could match a value, by the literal pieces of their patterns.
+/// Finds the rules whose field could match a value.
 #[derive(Debug, Default)]
 struct Sieve {
     /// The rules without the field, or with a pattern of wildcards only.
     always: FixedBitSet,
+    /// For patterns without wildcards. Their hash will do, since a collision only lets a rule pass.
+    rules_by_name: HashMap<u64, Vec<usize>>,
+    hasher: RandomState,
+    /// For the others: the longest literal piece of each.
     pieces: Option<AhoCorasick>,
     rules_by_piece: Vec<Vec<usize>>,
 }
 
 impl Sieve {
     fn new(rules: &[Rule], field: fn(&Scope) -> &Option<Globs>) -> Self {
-        let mut always = FixedBitSet::with_capacity(rules.len());
+        let mut sieve = Self { always: FixedBitSet::with_capacity(rules.len()), ..Self::default() };
         let mut by_piece = BTreeMap::<&str, Vec<usize>>::new();
         for (position, rule) in rules.iter().enumerate() {
-            match field(&rule.scope) {
-                Some(globs) if globs.pieces().all(|piece| !piece.is_empty()) => globs
-                    .pieces()
-                    .for_each(|piece| by_piece.entry(piece).or_default().push(position)),
-                _ => always.insert(position),
+            let Some(globs) = field(&rule.scope) else {
+                sieve.always.insert(position);
+                continue;
+            };
+            for literal in globs.literals() {
+                match literal {
+                    Literal::Whole(name) => sieve
+                        .rules_by_name
+                        .entry(sieve.hasher.hash_one(name))
+                        .or_default()
+                        .push(position),
+                    Literal::Piece("") => sieve.always.insert(position),
+                    Literal::Piece(piece) => by_piece.entry(piece).or_default().push(position),
+                }
             }
         }
-        let pieces = AhoCorasick::new(by_piece.keys()).ok().filter(|_| !by_piece.is_empty());
-        Self { always, pieces, rules_by_piece: by_piece.into_values().collect() }
+        match AhoCorasick::new(by_piece.keys()) {
+            Ok(pieces) => sieve.pieces = Some(pieces).filter(|_| !by_piece.is_empty()),
+            Err(_too_many) => sieve.always.insert_range(..),
+        }
+        Self { rules_by_piece: by_piece.into_values().collect(), ..sieve }
     }
 
     fn sift<'a>(&self, left: &mut FixedBitSet, values: impl IntoIterator<Item = &'a str>) {
-        let Some(pieces) = self.pieces.as_ref().filter(|_| left.count_ones(..) > FEW) else {
+        if self.pieces.is_none() && self.rules_by_name.is_empty() || left.count_ones(..) <= FEW {
             return;
-        };
+        }
         let mut passing = self.always.clone();
-        for found in values.into_iter().flat_map(|value| pieces.find_overlapping_iter(value)) {
-            let rules = self.rules_by_piece.get(found.pattern().as_usize());
-            rules.into_iter().flatten().for_each(|rule| passing.insert(*rule));
+        let mut pass = |rules: Option<&Vec<usize>>| {
+            rules.into_iter().flatten().for_each(|rule| passing.insert(*rule))
+        };
+        for value in values {
+            pass(self.rules_by_name.get(&self.hasher.hash_one(value)));
+            if let Some(pieces) = &self.pieces {
+                pieces
+                    .find_overlapping_iter(value)
+                    .for_each(|found| pass(self.rules_by_piece.get(found.pattern().as_usize())));
+            }
         }
         left.intersect_with(&passing);
     }

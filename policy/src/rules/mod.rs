@@ -310,7 +310,7 @@ impl Policy {
         caller: &Caller,
         server: &str,
         tool: Option<&str>,
-    ) -> impl Iterator<Item = &Rule> {
+    ) -> impl Iterator<Item = &Rule> + use<'_> {
         self.index.candidates(caller, server, tool).filter_map(|position| self.rules.get(position))
     }
 }

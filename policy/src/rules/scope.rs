@@ -185,12 +185,21 @@ impl Globs {
         })
     }
 
-    /// For each pattern, the longest text that all of its matches hold.
-    pub(super) fn pieces(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter_map(|Glob { head, tail, .. }| {
-            tail.split(['*', '?']).chain([head.as_str()]).max_by_key(|piece| piece.len())
+    pub(super) fn literals(&self) -> impl Iterator<Item = Literal<'_>> {
+        self.0.iter().map(|Glob { head, tail, .. }| {
+            let pieces = tail.split(['*', '?']).chain([head.as_str()]);
+            match pieces.max_by_key(|piece| piece.len()) {
+                Some(piece) if !tail.is_empty() => Literal::Piece(piece),
+                _ => Literal::Whole(head),
+            }
         })
     }
+}
+
+/// The longest text that all matches of a pattern hold.
+pub(super) enum Literal<'a> {
+    Whole(&'a str),
+    Piece(&'a str),
 }
 
 impl<S: AsRef<str>> FromIterator<S> for Globs {
