@@ -5,7 +5,11 @@ use std::{collections::HashMap, fs, path::Path, process::Stdio, sync::Arc};
 use jsonwebtoken::Algorithm;
 use mcpgate_tests::{Authority, Folder, Gate, SigningKey, eventually, free_port};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-use rustls::{ClientConfig, client::Resumption};
+use rustls::{
+    ClientConfig,
+    client::Resumption,
+    crypto::{CryptoProvider, aws_lc_rs},
+};
 use serde_json::json;
 use tokio::{
     net::TcpStream,
@@ -48,8 +52,12 @@ impl Lab {
         pin_to(&cores[1..]);
         let (key, quick_key) =
             (SigningKey::new("rsa", Algorithm::RS256), SigningKey::new("ec", Algorithm::ES256));
-        let (authority, provider) =
-            (Authority::default(), rustls::crypto::aws_lc_rs::default_provider());
+        // Left to choose, each proxy would take another group, and nginx one that is slow in OpenSSL 3.0.
+        let provider = CryptoProvider {
+            kx_groups: vec![aws_lc_rs::kx_group::X25519],
+            ..aws_lc_rs::default_provider()
+        };
+        let authority = Authority::default();
         let mut tls = ClientConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()
             .unwrap()
