@@ -12,6 +12,7 @@ mod credentials;
 mod endpoint;
 mod listener;
 mod login;
+mod memo;
 mod oauth;
 mod observe;
 mod outcome;

@@ -6,11 +6,12 @@ use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::Full;
 use mcpgate_policy::caller::Caller;
-use moka::sync::Cache;
+use moka::sync::CacheBuilder;
 use rustls::ServerConfig;
 
 use super::{Binding, Purpose, REPLICA_NAME, Sealer, identity::mutual_tls, seal::OWNER_MARK};
 use crate::{
+    memo::Memo,
     outcome::chain,
     protocol::frame::Body,
     upstream::client::{Aim, Client, Failure},
@@ -31,7 +32,7 @@ pub enum Tie {
 }
 
 /// One run of one replica.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Owner {
     address: SocketAddr,
     instance: String,
@@ -42,7 +43,7 @@ pub struct Replicas {
     sealer: Arc<Sealer>,
     pub tls: Arc<ServerConfig>,
     client: Client,
-    gone: Cache<Owner, ()>,
+    gone: Memo<()>,
 }
 
 impl Replicas {
@@ -58,7 +59,7 @@ impl Replicas {
             sealer,
             tls: Arc::new(server),
             client: Client::direct(&client),
-            gone: Cache::builder().max_capacity(MAX_GONE).time_to_live(GONE_TIME).build(),
+            gone: Memo::new(CacheBuilder::new(MAX_GONE).time_to_live(GONE_TIME)),
         })
     }
 
@@ -90,7 +91,7 @@ impl Replicas {
         owner: &Owner,
         mut request: Request<Full<Bytes>>,
     ) -> Option<Result<Response<Body>, hyper::Error>> {
-        self.gone.get(owner).is_none().then_some(())?;
+        self.gone.get(&owner.instance).is_none().then_some(())?;
         let (address, path) = (owner.address, request.uri().path());
         *request.uri_mut() =
             format!("https://{REPLICA_NAME}:{}{path}", address.port()).parse().ok()?;
@@ -99,7 +100,7 @@ impl Replicas {
             Err(Failure::MaybeSent(error)) => Some(Err(error)),
             Err(Failure::NotSent(error)) => {
                 tracing::warn!(%address, "another replica cannot be reached: {}", chain(&*error));
-                self.gone.insert(owner.clone(), ());
+                self.gone.insert(owner.instance.clone(), ());
                 None
             }
         }

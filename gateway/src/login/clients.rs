@@ -14,7 +14,7 @@ use base64::{
     prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
 };
 use http::{HeaderMap, header};
-use moka::sync::Cache;
+use moka::sync::CacheBuilder;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -23,6 +23,7 @@ use url::Url;
 
 use crate::{
     config::{self, ClientTls, is_loopback, redirect_uri},
+    memo::Memo,
     oauth::{Fault, Params, Reach, Side, UNAVAILABLE, digest, now},
     state::sha256,
 };
@@ -63,14 +64,13 @@ pub enum Source {
 
 pub struct Clients {
     config: Arc<config::Login>,
-    documents: Cache<String, (Description, Instant)>,
+    documents: Memo<(Description, Instant)>,
     fetches: Semaphore,
 }
 
 impl Clients {
     pub fn new(config: Arc<config::Login>) -> Self {
-        let documents =
-            Cache::builder().max_capacity(MAX_DOCUMENTS).time_to_live(MAX_DOCUMENT_AGE).build();
+        let documents = Memo::new(CacheBuilder::new(MAX_DOCUMENTS).time_to_live(MAX_DOCUMENT_AGE));
         Self { config, documents, fetches: Semaphore::new(MAX_FETCHES) }
     }
 
@@ -254,7 +254,7 @@ impl Clients {
         if document.client_id.as_deref() != Some(id) {
             return Err(unusable("its client_id is not its own address"));
         }
-        self.documents.insert(id.into(), (document.clone(), Instant::now()));
+        self.documents.insert(id, (document.clone(), Instant::now()));
         Ok(document)
     }
 }

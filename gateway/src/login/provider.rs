@@ -12,7 +12,7 @@ use std::{
 
 use futures_util::TryFutureExt;
 use mcpgate_policy::caller::Caller;
-use moka::sync::Cache;
+use moka::sync::CacheBuilder;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::Url;
@@ -20,6 +20,7 @@ use url::Url;
 use crate::{
     auth::{self, Claims},
     config,
+    memo::Memo,
     oauth::{
         Cached, Failure, Fault, Metadata, OAuthClient, Params, Reach, Side, Tokens, Trip,
         UNAVAILABLE, secure,
@@ -32,7 +33,7 @@ const MAX_FAILURES: u32 = 30;
 const MAX_ADDRESSES: u64 = 10_000;
 
 pub struct Provider {
-    failures: Cache<IpAddr, Arc<AtomicU32>>,
+    failures: Memo<Arc<AtomicU32>>,
     config: Arc<config::Login>,
     callback: String,
     reach: Reach,
@@ -55,10 +56,9 @@ impl Provider {
             callback,
             reach: Reach::anywhere(config.provider.tls.clone()),
             metadata: Cached::default(),
-            failures: Cache::builder()
-                .max_capacity(MAX_ADDRESSES)
-                .time_to_live(Duration::from_mins(1))
-                .build(),
+            failures: Memo::new(
+                CacheBuilder::new(MAX_ADDRESSES).time_to_live(Duration::from_mins(1)),
+            ),
             id_tokens: auth::Tokens::new(slice::from_ref(&config.provider), None),
             config,
         }
@@ -116,7 +116,7 @@ impl Provider {
         back: &Params,
         from: IpAddr,
     ) -> Result<Identity, Fault> {
-        let failures = self.failures.get_with(from, Arc::default);
+        let failures = self.failures.get_or_default(from.to_string());
         if failures.fetch_add(1, Ordering::Relaxed) >= MAX_FAILURES {
             return Err(Side::Gateway.fault(
                 UNAVAILABLE,

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use mcpgate_policy::{caller::Caller, json::Json, text::visible};
-use moka::sync::Cache;
+use moka::sync::CacheBuilder;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     cluster::{Purpose, Tie},
+    memo::Memo,
     outcome::{Reason, Refusal},
     protocol::{Message, Method, Shape},
     state::{random_token, sha256},
@@ -34,7 +35,7 @@ const ROUND_TIME: Duration = Duration::from_mins(10);
 
 pub struct Approvals {
     /// The states that stateless clients hold and have not used, and until when each is good.
-    unused: Cache<String, Instant>,
+    unused: Memo<Instant>,
     /// By caller and question: the session-era calls that wait. Each holds a ticket, which bounds them.
     waiting: Mutex<foldhash::HashMap<(String, String), oneshot::Sender<Message>>>,
 }
@@ -60,10 +61,12 @@ pub struct Pending {
 
 impl Default for Approvals {
     fn default() -> Self {
-        let unused =
-            Cache::builder().max_capacity(MAX_OPEN).time_to_live(Purpose::Approval.lifetime());
         Self {
-            unused: unused.eviction_policy(moka::policy::EvictionPolicy::lru()).build(),
+            unused: Memo::new(
+                CacheBuilder::new(MAX_OPEN)
+                    .eviction_policy(moka::policy::EvictionPolicy::lru())
+                    .time_to_live(Purpose::Approval.lifetime()),
+            ),
             waiting: Mutex::default(),
         }
     }

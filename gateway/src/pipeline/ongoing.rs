@@ -3,12 +3,12 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use moka::sync::Cache;
+use moka::sync::CacheBuilder;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::approve::Approvals;
-use crate::{bridge::Sessions, observe::Record};
+use crate::{bridge::Sessions, memo::Memo, observe::Record};
 
 type Key = [u8; 32];
 
@@ -20,24 +20,20 @@ const RESUME_TIME: Duration = Duration::from_secs(30);
 
 pub struct Ongoing {
     /// For each task id of a server, the sealed one that its owner holds.
-    pub tasks: Cache<Key, String>,
+    pub tasks: Memo<String>,
     pub sessions: Sessions,
     pub(super) approvals: Approvals,
-    cancelled: Cache<Key, Instant>,
+    cancelled: Memo<Instant>,
     interrupted: Mutex<HashMap<Key, (Record, Instant)>>,
 }
 
 impl Default for Ongoing {
     fn default() -> Self {
         Self {
-            tasks: Cache::builder()
-                .max_capacity(MAX_TASKS)
-                .eviction_policy(moka::policy::EvictionPolicy::lru())
-                .build(),
-            cancelled: Cache::builder()
-                .max_capacity(MAX_CANCELLED)
-                .time_to_live(RESUME_TIME)
-                .build(),
+            tasks: Memo::new(
+                CacheBuilder::new(MAX_TASKS).eviction_policy(moka::policy::EvictionPolicy::lru()),
+            ),
+            cancelled: Memo::new(CacheBuilder::new(MAX_CANCELLED).time_to_live(RESUME_TIME)),
             interrupted: Mutex::default(),
             sessions: Sessions::default(),
             approvals: Approvals::default(),

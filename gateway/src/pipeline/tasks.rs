@@ -93,7 +93,7 @@ impl Link {
     pub fn name_task(&self, id: Option<Json<'_>>, edits: &mut Edits) -> bool {
         let sealed = id
             .and_then(Json::as_str)
-            .and_then(|id| self.gateway.lasting.ongoing.tasks.get(&self.key(id.as_bytes())));
+            .and_then(|id| self.gateway.lasting.ongoing.tasks.get(self.key(id.as_bytes())));
         id.zip(sealed).map(|(id, sealed)| edits.replace(id, quote(&sealed))).is_some()
     }
 

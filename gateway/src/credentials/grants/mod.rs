@@ -16,7 +16,7 @@ pub use account::Errand;
 use discovery::{Challenge, Discovered};
 use http::{HeaderMap, HeaderValue};
 use mcpgate_policy::caller::Caller;
-use moka::sync::Cache;
+use moka::sync::CacheBuilder;
 use parking_lot::Mutex;
 use renewal::Stored;
 use tokio::time::Instant;
@@ -25,6 +25,7 @@ use url::Url;
 use super::{Vault, injection::Injection, issued::EVERYBODY, sensitive};
 use crate::{
     config::{ClientTls, Entry, Grant, OAuth},
+    memo::Memo,
     oauth::{Cached, now},
     outcome::{Reason, Refusal},
 };
@@ -48,7 +49,7 @@ pub struct Grants {
     challenge: Mutex<Option<Challenge>>,
     discovered: Cached<Discovered>,
     /// Made with the first token, since most servers never have one.
-    holders: std::sync::OnceLock<Cache<String, Arc<Holder>>>,
+    holders: std::sync::OnceLock<Memo<Arc<Holder>>>,
 }
 
 #[derive(Default)]
@@ -192,13 +193,13 @@ impl Grants {
 
     fn holder(&self, caller: &Caller) -> Arc<Holder> {
         let build = || {
-            Cache::builder()
-                .max_capacity(MAX_HOLDERS)
-                .time_to_idle(HOLDER_IDLE_TIME)
-                .eviction_policy(moka::policy::EvictionPolicy::lru())
-                .build()
+            Memo::new(
+                CacheBuilder::new(MAX_HOLDERS)
+                    .eviction_policy(moka::policy::EvictionPolicy::lru())
+                    .time_to_idle(HOLDER_IDLE_TIME),
+            )
         };
-        self.holders.get_or_init(build).get_with(self.holder_name(caller), Arc::default)
+        self.holders.get_or_init(build).get_or_default(self.holder_name(caller))
     }
 
     fn holder_name(&self, caller: &Caller) -> String {
