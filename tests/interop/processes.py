@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import cycle, islice
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -14,6 +15,8 @@ ROOT = HERE.parent.parent
 NODE_BIN = HERE / "node_modules/.bin"
 START_SECONDS = 30
 RUN_SECONDS = 180
+# Below those that the system hands out by itself, which could be taken before a server starts.
+PORTS = cycle(range(11_000 + os.getpid() % 10_000, 30_000))
 
 Command = Sequence[str | Path]
 Process = subprocess.Popen[bytes]
@@ -77,8 +80,12 @@ def knock(port: int, address: str = "127.0.0.1") -> None:
 
 
 def free_ports(count: int) -> list[int]:
-    held = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [each.getsockname()[1] for each in held]
-    for each in held:
-        each.close()
-    return ports
+    return list(islice(filter(is_free, PORTS), count))
+
+
+def is_free(port: int) -> bool:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True
